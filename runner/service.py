@@ -11,11 +11,11 @@ from typing import Self
 import sqlalchemy as sa
 
 from runner.errors import BadInput, NotFound
+from runner.git.repository import Repository
 from runner.ledger.blobs import digest
 from runner.ledger.database import Database
 from runner.ledger.migrate import migrate
 from runner.settings import RepoSettings, Settings
-from runner.suites.git import Repository
 from runner.views.base import LOCAL_REPO
 from workers.providers.settings import resolve_providers
 from workers.queue import Ticket

@@ -110,7 +110,7 @@ def python_target(folder):
 _LOAD = """
 import pathlib
 from runner.suites.load import load_suite
-from runner.suites.trees import WorkingTree
+from runner.git.trees import WorkingTree
 print(len(load_suite(WorkingTree(pathlib.Path.cwd()), "fairdraw.yaml").cases))
 """
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from runner.cli.client import Json
 from runner.errors import BadInput
+from runner.git.trees import WorkingTree
 from runner.suites.load import load_cases
 from runner.suites.suite import Case
-from runner.suites.trees import WorkingTree
 
 _GOOD = ("yes", "true", "1", "pass")
 _BAD = ("no", "false", "0", "fail")

@@ -85,7 +85,7 @@ def import_() -> None:
 @options.json_mode
 def promptfoo(config: Path, out: Path) -> None:
     """Import a promptfoo configuration, and list what is not carried over."""
-    from runner.suites.promptfoo import import_promptfoo
+    from runner.importers.promptfoo import import_promptfoo
 
     imported = import_promptfoo(config, out)
     emit({"written": list(map(str, imported.files)), "not_carried": imported.not_carried}, _print_import)

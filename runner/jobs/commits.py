@@ -7,13 +7,13 @@ from functools import cached_property
 from cachetools import LRUCache, cached
 
 from runner.errors import BadInput
+from runner.git import paths
+from runner.git.repository import Repository
+from runner.git.trees import Tree, WorkingTree
 from runner.ledger.blobs import key_of
 from runner.service import Service
-from runner.suites import paths
-from runner.suites.git import Repository
 from runner.suites.load import load_suite
 from runner.suites.suite import Suite, SuiteMissing
-from runner.suites.trees import Tree, WorkingTree
 from runner.views.base import WORKING_TREE
 from runner.views.requests import SuiteAt
 

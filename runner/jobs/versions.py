@@ -8,13 +8,13 @@ from typing import Any
 
 import orjson
 
+from runner.git import sources
+from runner.git.trees import Tree
 from runner.jobs.commits import Loaded
 from runner.jobs.instrument import parts_of
 from runner.ledger import blobs
 from runner.ledger.database import Database
-from runner.suites import sources
 from runner.suites.suite import Case
-from runner.suites.trees import Tree
 from scorers.base import Scorer
 from scorers.python import PythonScorer
 from workers.targets.base import TargetSpec

@@ -1,1 +1,1 @@
-"""Suites, their cases and the git trees that hold them."""
+"""Suite files, case files and templates."""

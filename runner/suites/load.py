@@ -6,17 +6,17 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from runner.errors import BadInput
-from runner.suites import paths
+from runner.git import paths
+from runner.git.sources import module_file
+from runner.git.trees import MAX_FILE_BYTES, Tree
 from runner.suites.cases import build_cases
 from runner.suites.places import Place
 from runner.suites.quarantine import load_quarantine
 from runner.suites.rows import read_rows, yaml_row
-from runner.suites.sources import module_file
 from runner.suites.specs import SpecReader
 from runner.suites.suite import DEFAULT_PATH, Case, Gate, QuarantineEntry, Suite, SuiteFile, SuiteMissing
 from runner.suites.tables import Row
 from runner.suites.text import is_encoding
-from runner.suites.trees import MAX_FILE_BYTES, Tree
 from runner.suites.yamlfile import LinedList, as_data, as_words, read_yaml
 from scorers.base import Scorer
 from workers.targets.base import TargetSpec

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from datetime import date
 
 from runner.errors import BadInput
-from runner.suites import paths
-from runner.suites.git import Repository, checked_sha
+from runner.git import paths
+from runner.git.repository import Repository, checked_sha
+from runner.git.trees import Tree
 from runner.suites.places import Place
 from runner.suites.suite import QuarantineEntry
-from runner.suites.trees import Tree
 from runner.suites.yamlfile import as_words, read_yaml
 
 MAX_HISTORY = 1000

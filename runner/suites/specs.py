@@ -7,10 +7,10 @@ from typing import Any
 import orjson
 
 from runner.errors import BadInput
-from runner.suites import paths
+from runner.git import paths
+from runner.git.trees import Tree
 from runner.suites.places import Place
 from runner.suites.text import open_text, read_json
-from runner.suites.trees import Tree
 from runner.suites.yamlfile import as_data, as_typed, as_words, parse_yaml, read_yaml
 from scorers.base import Scorer
 from scorers.registry import scorer_for

@@ -13,8 +13,8 @@ from typing import Any
 import orjson
 
 from runner.errors import BadInput
+from runner.git.trees import MAX_FILE_BYTES
 from runner.suites.text import open_text, refuse_lfs_pointer
-from runner.suites.trees import MAX_FILE_BYTES
 
 Row = tuple[str, dict[str, Any]]  # where it is, and its fields
 Cells = tuple[int, list[str]]  # a row's number, and its cells

@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from runner.errors import BadInput
+from runner.git.trees import WorkingTree
 from runner.suites.load import load_cases
-from runner.suites.trees import WorkingTree
 
 PROPERTY = settings(derandomize=True, deadline=None, database=None, max_examples=40)
 CLEAN = [{"question": "Où, donc?", "answer": "007"}, {"question": 'Say "hi"\nnow', "answer": "NA"}]

@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from runner.errors import BadInput, NotFound, Unavailable
-from runner.suites.git import Repository
+from runner.git.repository import Repository
 from tests.support.repos import ScratchRepo
 from tests.support.service import environment
 
@@ -142,7 +142,7 @@ def test_concurrent_callers_share_a_fetch_but_never_an_earlier_one(origin, mirro
 REFRESH = """
 import sys
 from pathlib import Path
-from runner.suites.git import Repository
+from runner.git.repository import Repository
 
 print("started", flush=True)
 mirror = Repository.mirror(sys.argv[1], Path(sys.argv[2]), "main")

@@ -10,13 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from runner.errors import BadInput
-from runner.suites.git import Repository
+from runner.git.repository import Repository
+from runner.git.trees import WorkingTree
 from runner.suites.load import load_suite
 from runner.suites.quarantine import quarantine_history
 from runner.suites.schema import suite_schema
 from runner.suites.suite import SuiteMissing
 from runner.suites.templates import renderer
-from runner.suites.trees import WorkingTree
 from tests.support.repos import ScratchRepo, write_files
 
 PARTS = {

@@ -1,10 +1,10 @@
 import pytest
 
 from runner.errors import BadInput, Conflict
+from runner.git.trees import WorkingTree
+from runner.importers.promptfoo import import_promptfoo
 from runner.suites.load import load_suite
-from runner.suites.promptfoo import import_promptfoo
 from runner.suites.templates import renderer
-from runner.suites.trees import WorkingTree
 from scorers.output import Output
 from scorers.run import score_now
 from tests.support.repos import write_files

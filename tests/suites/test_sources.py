@@ -1,9 +1,9 @@
 import pytest
 
 from runner.errors import BadInput
-from runner.suites.git import Repository
-from runner.suites.sources import contents, module_file, snapshot
-from runner.suites.trees import WorkingTree
+from runner.git.repository import Repository
+from runner.git.sources import contents, module_file, snapshot
+from runner.git.trees import WorkingTree
 from tests.support.repos import ScratchRepo, write_files
 
 FILES = {"app/bot.py": "bot", "app/deep/é help.py": "help", "run.sh": "run", "evals/suite.yaml": "suite"}

@@ -7,8 +7,8 @@ from itertools import product
 from typing import Any
 
 from runner.errors import BadInput
-from runner.suites.promptfoo_asserts import assertion_in_cell, scorer_of
-from runner.suites.promptfoo_config import Config, NotCarried, listed, mapping, read_bytes, read_file
+from runner.importers.promptfoo_asserts import assertion_in_cell, scorer_of
+from runner.importers.promptfoo_config import Config, NotCarried, listed, mapping, read_bytes, read_file
 from runner.suites.rows import read_rows
 from runner.suites.suite import MAX_CASES
 from runner.suites.tables import RESERVED

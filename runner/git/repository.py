@@ -5,9 +5,9 @@ from functools import lru_cache
 from pathlib import Path
 
 from runner.errors import BadInput, NotFound
-from runner.suites.gitcli import Git, GitFailed
-from runner.suites.mirror import Mirror
-from runner.suites.trees import GitTree
+from runner.git.commands import Git, GitFailed
+from runner.git.mirror import Mirror
+from runner.git.trees import GitTree
 
 _FULL_SHA = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 # No leading dash, which would make an option, and no colon, which would make a search or a refspec.

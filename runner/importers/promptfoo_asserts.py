@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from runner.suites.promptfoo_config import Config, NotCarried
+from runner.importers.promptfoo_config import Config, NotCarried
 from runner.suites.yamlfile import as_data, as_words
 from scorers.registry import scorer_for
 

@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from runner.errors import BadInput
-from runner.suites import paths
-from runner.suites.trees import LINK, SUBMODULE, Entry, Tree, WorkingTree
+from runner.git import paths
+from runner.git.trees import LINK, SUBMODULE, Entry, Tree, WorkingTree
 
 MAX_SOURCE_BYTES = 256 << 20
 MAX_SOURCE_FILES = 200_000

@@ -8,7 +8,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from runner.errors import Unavailable
-from runner.suites.gitcli import Git, GitFailed
+from runner.git.commands import Git, GitFailed
 
 _REFSPECS = [f"+refs/{kind}/*:refs/{kind}/*" for kind in ("heads", "tags", "pull", "merge-requests")]
 _FETCH = ("fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from runner.errors import BadInput
-from runner.suites import paths
-from runner.suites.gitcli import Git
+from runner.git import paths
+from runner.git.commands import Git
 
 MAX_FILE_BYTES = 256 << 20
 MAX_LINK_HOPS = 20

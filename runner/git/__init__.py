@@ -1,0 +1,1 @@
+"""Repositories, the trees of their commits, and snapshots of source files."""

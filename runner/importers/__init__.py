@@ -1,0 +1,1 @@
+"""Suites made from the files of other eval tools."""
