@@ -6,8 +6,8 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 from scorers.base import Scorer
 from scorers.output import Output
+from workers.budget import Grant, Spend
 from workers.errors import Cause, Halt
-from workers.purse import Grant, Spend
 from workers.queue import Ticket
 from workers.targets.base import SourceFile
 from workers.targets.settings import Access
@@ -110,7 +110,7 @@ class BatchWrites:
 @dataclass(frozen=True, slots=True)
 class JobWrites:
     order: Order
-    purse: str
+    account: str
     spend: Spend
     builds: dict[str, str]  # what the latest replies reported
     batches: list[BatchWrites]
@@ -129,8 +129,8 @@ class Ledger(Protocol):
     def runs(self, jobs: Sequence[str]) -> dict[str, int]:
         """The current run of those jobs that are not over."""
 
-    def grant(self, order: Order, purse: str, totals: Spend, need: int, wish: int) -> Grant:
-        """Note what the purse holds now, and add at least `need` to it, or nothing."""
+    def grant(self, order: Order, account: str, totals: Spend, need: int, wish: int) -> Grant:
+        """Note what the account holds now, and add at least `need` to it, or nothing."""
 
     def step(self, order: Order, batch: str, holder: str) -> None:
         """Plan the job's next round, or conclude it."""

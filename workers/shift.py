@@ -8,13 +8,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from workers.budget import Budget, Grant, Spend
 from workers.equipment import Equipment
 from workers.errors import Halt
 from workers.lanes import Lanes
 from workers.ledger import BatchWrites, JobWrites, Lease, Ledger, LedgerDown, Order, Task
 from workers.providers.caller import Caller
 from workers.providers.pool import Providers
-from workers.purse import Grant, Purse, Spend
 from workers.queue import Queue, Ticket
 from workers.recorder import Recorder
 from workers.targets.base import TargetContext
@@ -45,9 +45,9 @@ class Shift:
         self.order = order
         self._place = place
         self._ask = place.recorder.ask
-        self._purse_id = secrets.token_hex(8)
-        self._purse = Purse(self._grant, strict=order.strict)
-        self._caller = Caller(place.providers, self._purse, job=order.job, urgent=order.urgent)
+        self._account = secrets.token_hex(8)
+        self._budget = Budget(self._grant, strict=order.strict)
+        self._caller = Caller(place.providers, self._budget, job=order.job, urgent=order.urgent)
         self._equipment = Equipment(
             TargetContext(
                 caller=self._caller,
@@ -116,7 +116,7 @@ class Shift:
                 if lease.over or not (lanes.held or lease.next):
                     return
                 if not lanes.held:
-                    await self._purse.rest()  # the job that holds us up may need the day's money
+                    await self._budget.rest()  # the job that holds us up may need the day's money
             with suppress(TimeoutError):
                 async with asyncio.timeout(_POLL_SECONDS if self._lease.next else 1):
                     await self._woken.wait()
@@ -130,7 +130,7 @@ class Shift:
         self._skip_spared()
         if lease.step:
             self._step = lease.step
-            await self._purse.rest()
+            await self._budget.rest()
             await self._ask(self._place.ledger.step, self.order, lease.step, self._place.holder)
             self._step = self._recruiting_until = None
         elif lease.next and lease.batches and self._recruiting_until is None:
@@ -150,17 +150,17 @@ class Shift:
         await self._equipment.close()  # an app's calls through the gateway end with it
         for held in self._lanes.held.values():
             held.writes.lease = "release" if held.left else "done"
-        if self._lanes.held or self._purse.spend != self._written:
+        if self._lanes.held or self._budget.spend != self._written:
             await self._place.recorder.write(lambda writer: writer is self)
-        await self._purse.rest()
+        await self._budget.rest()
 
     async def _finish_calls(self, seconds: float | None) -> None:
         if self._lanes.running:
             await asyncio.wait(self._lanes.running, timeout=seconds)
 
     async def _grant(self, need: int, wish: int) -> Grant:
-        spend = replace(self._purse.spend)
-        return await self._ask(self._place.ledger.grant, self.order, self._purse_id, spend, need, wish)
+        spend = replace(self._budget.spend)
+        return await self._ask(self._place.ledger.grant, self.order, self._account, spend, need, wish)
 
     def _wake(self) -> None:
         self._woken.set()
@@ -214,7 +214,7 @@ class Shift:
             batches.append(held.writes)
             held.writes = BatchWrites(held.batch.id)
         builds, self._tasks.builds = self._tasks.builds, {}
-        return JobWrites(self.order, self._purse_id, replace(self._purse.spend), builds, batches)
+        return JobWrites(self.order, self._account, replace(self._budget.spend), builds, batches)
 
     def written(self, writes: JobWrites, lost: set[str]) -> None:
         self._written = writes.spend

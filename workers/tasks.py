@@ -11,13 +11,13 @@ import orjson
 
 from scorers.output import Output
 from scorers.run import Score, Unscorable, score_now, score_with
+from workers.budget import NANO
 from workers.equipment import Equipment
 from workers.errors import CaseFailed, Halt
 from workers.ledger import Batch, BatchWrites, DrawRow, Order, ScoreRow, Task
 from workers.probation import Probation, likeness, refused_alike
 from workers.providers.caller import Caller
 from workers.providers.reply import Reply
-from workers.purse import NANO
 from workers.targets.base import Drawn, Target
 
 if TYPE_CHECKING:

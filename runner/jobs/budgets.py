@@ -12,20 +12,20 @@ from workers.providers.settings import check_model, price_of
 DEFAULT_BUDGET_USD = 10.0
 
 
-class Budget(NamedTuple):
+class JobBudget(NamedTuple):
     amount: int
     strict: bool  # somebody set it, so a call that has no price cannot be made
 
 
-def budget_for(settings: RepoSettings, *asked: float | None) -> Budget:
+def budget_for(settings: RepoSettings, *asked: float | None) -> JobBudget:
     """The first of `asked` that is set, held to the settings."""
     cap = settings.job_budget_usd
     chosen = next((amount for amount in (*asked, cap) if amount is not None), None)
     amount = DEFAULT_BUDGET_USD if chosen is None else chosen if cap is None else min(chosen, cap)
-    return Budget(nanos(amount), chosen is not None or settings.daily_budget_usd is not None)
+    return JobBudget(nanos(amount), chosen is not None or settings.daily_budget_usd is not None)
 
 
-def vet_models(service: Service, plan: Plan, budget: Budget) -> None:
+def vet_models(service: Service, plan: Plan, budget: JobBudget) -> None:
     """Refuse what the candidate cannot call. Any other side then falls back on its stored draws."""
     for name, side in plan.sides.items():
         called = side.judges if name in OLD_INSTRUMENT or not plan.repeats else side.models + side.judges

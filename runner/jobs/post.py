@@ -10,7 +10,7 @@ import orjson
 
 from runner.errors import BadInput, TooMany
 from runner.jobs import plan as plans
-from runner.jobs.budgets import Budget, budget_for, vet_models
+from runner.jobs.budgets import JobBudget, budget_for, vet_models
 from runner.jobs.commits import Revision
 from runner.jobs.orders import work_order
 from runner.jobs.plan import BASELINE, CANDIDATE, REFERENCE, Plan
@@ -35,7 +35,7 @@ _posting: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
 class Posting:
     planner: Planner
     identity: str
-    budget: Budget
+    budget: JobBudget
     make_plan: Callable[[], Plan]
     pr: str | None = None
     scheduled: bool = False

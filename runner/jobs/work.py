@@ -19,9 +19,9 @@ from runner.ledger.draws import store
 from runner.ledger.jobs import storable
 from runner.ledger.schema import jobs as jobs_table
 from runner.service import Service
+from workers.budget import Grant, Spend
 from workers.errors import Halt
 from workers.ledger import JobWrites, Lease, LedgerDown, Order
-from workers.purse import Grant, Spend
 from workers.queue import Ticket
 from workers.targets.base import SourceFile
 
@@ -94,7 +94,7 @@ class WorkLedger:
 
     def _record_job(self, tx: Transaction, writes: JobWrites, finished: int) -> None:
         order = writes.order
-        spend.report(tx, self._account(order, writes.purse), writes.spend)
+        spend.report(tx, self._account(order, writes.account), writes.spend)
         builds.note(
             tx, order.repo, {storable(model): storable(build[:300]) for model, build in writes.builds.items()}
         )
@@ -111,11 +111,11 @@ class WorkLedger:
             return dict(tx.bulk([_j.id, _j.run], tx.among(_j.id, jobs), _j.state.in_(ACTIVE)))
 
     @_patiently()
-    def grant(self, order: Order, purse: str, totals: Spend, need: int, wish: int) -> Grant:
+    def grant(self, order: Order, account: str, totals: Spend, need: int, wish: int) -> Grant:
         daily = self._service.repo_settings(order.repo).daily_budget_usd
         with self._db.write() as tx:
             limit = None if daily is None else spend.nanos(daily)
-            return spend.grant(tx, self._account(order, purse), totals, need, wish, limit)
+            return spend.grant(tx, self._account(order, account), totals, need, wish, limit)
 
     @_patiently()
     def step(self, order: Order, batch: str, holder: str) -> None:
@@ -146,5 +146,5 @@ class WorkLedger:
         with _patiently():
             yield from blobs.files(self._db, snapshot)
 
-    def _account(self, order: Order, purse: str) -> spend.Account:
-        return spend.Account(purse, order.job, order.repo, self._seconds)
+    def _account(self, order: Order, account: str) -> spend.Account:
+        return spend.Account(account, order.job, order.repo, self._seconds)

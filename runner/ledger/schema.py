@@ -176,7 +176,7 @@ builds = Table(
     _required("since", Double),
 )
 
-# One row for each purse. What was granted counts as spent until it is given back.
+# One row for each worker of a job. What was granted counts as spent until it is given back.
 spend = Table(
     "spend",
     metadata,

@@ -1,4 +1,4 @@
-"""Budgets: what each purse was granted, and what it has used."""
+"""Budgets: what each worker was granted for a job, and what it has used."""
 
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from runner.ledger.database import Transaction
 from runner.ledger.schema import jobs, spend
-from workers.purse import NANO, Grant, Spend
+from workers.budget import NANO, Grant, Spend
 
 DAY = 86_400
 
@@ -20,7 +20,7 @@ _COMMITTED = sa.case((_s.granted > _s.used, _s.granted), else_=_s.used)
 
 
 class Account(NamedTuple):
-    purse: str
+    id: str
     job: str
     repo: str
     lease_seconds: float
@@ -48,7 +48,7 @@ def cost(tx: Transaction) -> sa.ColumnElement[int]:
 
 
 def report(tx: Transaction, account: Account, totals: Spend) -> None:
-    row = (account.purse, account.job, account.repo, day_of(tx.now), 0)
+    row = (account.id, account.job, account.repo, day_of(tx.now), 0)
     counts = (
         totals.used,
         totals.calls,
@@ -63,7 +63,7 @@ def grant(tx: Transaction, account: Account, totals: Spend, need: int, wish: int
     tx.lock(f"spend {account.repo}")
     report(tx, account, totals)
     granted = _decide(tx, account, totals, need, wish, daily) if need else Grant(0)
-    tx.execute(spend.update().where(_s.id == account.purse).values(granted=totals.granted + granted.amount))
+    tx.execute(spend.update().where(_s.id == account.id).values(granted=totals.granted + granted.amount))
     return granted
 
 
@@ -71,7 +71,7 @@ def _decide(
     tx: Transaction, account: Account, totals: Spend, need: int, wish: int, daily: int | None
 ) -> Grant:
     budget = tx.scalar(sa.select(jobs.c.budget).where(jobs.c.id == account.job))
-    # A purse that was open at midnight counts in full on both days, so neither can be overspent.
+    # An account that was open at midnight counts in full on both days, so neither can be overspent.
     today = (_s.repo == account.repo) & (_s.until >= tx.now // DAY * DAY)
     limits = [
         ("the job's budget", "Raise it and run again", budget, _s.job == account.job),
@@ -82,7 +82,7 @@ def _decide(
         if limit is None:
             continue
         spare = sa.case(((_s.until >= tx.now) & (_s.granted > _s.used), _s.granted - _s.used), else_=0)
-        others = sa.select(sa.func.sum(_COMMITTED), sa.func.sum(spare)).where(scope, _s.id != account.purse)
+        others = sa.select(sa.func.sum(_COMMITTED), sa.func.sum(spare)).where(scope, _s.id != account.id)
         taken, returnable = (int(total or 0) for total in tx.execute(others).one())
         left = limit - taken - totals.granted
         if left + returnable < need:

@@ -7,7 +7,7 @@ import time
 import pytest
 from redis.asyncio import Redis
 
-from tests.support.calling import ask, caller_on, pool_of, purse_of
+from tests.support.calling import ask, budget_of, caller_on, pool_of
 from tests.support.provider import FakeProvider, Status
 from workers import redis_keys
 from workers.errors import Halt
@@ -94,17 +94,17 @@ async def test_a_worker_caps_its_calls_over_all_providers():
 
 
 async def test_a_stop_ends_the_waits_and_lets_sent_calls_finish():
-    purse = purse_of()
+    budget = budget_of()
     with FakeProvider(latency=0.3) as fake:
         async with pool_of(fake, requests_per_minute=0.1) as pool:
-            caller = caller_on(pool, purse)
+            caller = caller_on(pool, budget)
             calls = [asyncio.create_task(caller.chat("lab/small", ask())) for _ in range(5)]
             await until(lambda: fake.total)
             caller.stop(Halt("stopped", "cancelled"))
             sent, *waiting = await asyncio.gather(*calls, return_exceptions=True)
     assert sent.text == "ok"
     assert [halt.cause for halt in waiting] == ["stopped"] * 4
-    assert (fake.total, purse.spend.used) == (1, fake.bill)
+    assert (fake.total, budget.spend.used) == (1, fake.bill)
 
 
 async def test_cancelled_calls_leave_no_slot_taken():

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from tests.support.calling import ask, calling, purse_of
+from tests.support.calling import ask, budget_of, calling
 from tests.support.provider import Answer, Hang, Reset, Status
 from workers.errors import Halt
 from workers.providers.settings import ProviderSettings, worst_case
@@ -15,11 +15,11 @@ def reservation(fake, request):
 
 
 async def spent(fake, answers, **settings):
-    left, purse = iter(answers), purse_of()
+    left, budget = iter(answers), budget_of()
     fake.answer = lambda call: next(left)
-    async with calling(fake, purse, **settings) as caller:
+    async with calling(fake, budget, **settings) as caller:
         await caller.chat("lab/small", ask())
-    return purse.spend.used
+    return budget.spend.used
 
 
 async def test_cached_tokens_are_charged_at_their_own_rate(fake, protocol):
@@ -53,49 +53,49 @@ async def test_error_statuses_are_free_and_unknown_outcomes_are_not(fake):
 
 
 async def test_a_cancelled_call_keeps_its_reservation(fake):
-    fake.answer, purse = lambda call: Hang(), purse_of()
-    async with calling(fake, purse) as caller:
+    fake.answer, budget = lambda call: Hang(), budget_of()
+    async with calling(fake, budget) as caller:
         call = asyncio.create_task(caller.chat("lab/small", ask()))
         while not fake.total:
             await asyncio.sleep(0.01)
         call.cancel()
         await asyncio.wait([call])
-    assert purse.spend.used == reservation(fake, ask())
+    assert budget.spend.used == reservation(fake, ask())
 
 
 async def test_fifty_calls_at_once_keep_to_a_budget_for_ten(fake):
     fake.price, fake.usage, fake.latency = {"input": 0, "output": 100}, (5, 100), 0.02
     faults = iter([Status(500)] * 7)
-    fake.answer, purse = lambda call: next(faults, "ok"), purse_of(0.10)
-    async with calling(fake, purse) as caller:
+    fake.answer, budget = lambda call: next(faults, "ok"), budget_of(0.10)
+    async with calling(fake, budget) as caller:
         calls = (
             caller.chat(model, ask(params={"max_tokens": 100})) for model in ["lab/small", "lab/judge"] * 25
         )
         results = await asyncio.gather(*calls, return_exceptions=True)
     assert [result.cause for result in results if isinstance(result, Halt)] == ["budget"] * 40
-    assert (fake.billed.total(), purse.spend.used, fake.bill) == (10, 100_000_000, 100_000_000)
+    assert (fake.billed.total(), budget.spend.used, fake.bill) == (10, 100_000_000, 100_000_000)
 
 
 async def test_a_reply_dearer_than_its_reservation_raises_the_later_ones(fake):
-    fake.usage, purse = (10_000, 10_000), purse_of(0.10)
-    async with calling(fake, purse) as caller:
+    fake.usage, budget = (10_000, 10_000), budget_of(0.10)
+    async with calling(fake, budget) as caller:
         await caller.chat("lab/small", ask())
         await asyncio.gather(*(caller.chat("lab/small", ask()) for _ in range(20)), return_exceptions=True)
     assert fake.bill_usd == 0.09
 
 
 async def test_an_unpriced_model_runs_with_unknown_cost(fake):
-    purse = purse_of(0)
-    async with calling(fake, purse) as caller:
+    budget = budget_of(0)
+    async with calling(fake, budget) as caller:
         assert (await caller.chat("lab/org/other", ask())).cost is None
-    assert (fake.calls, purse.spend.unpriced_calls) == ({"org/other": 1}, 1)
+    assert (fake.calls, budget.spend.unpriced_calls) == ({"org/other": 1}, 1)
 
 
 @pytest.mark.parametrize(
     ("model", "dollars", "text"), [("other", 5, "no known price"), ("small", 0, "spent")]
 )
 async def test_a_budget_that_cannot_hold_stops_before_any_call(fake, model, dollars, text):
-    async with calling(fake, purse_of(dollars, strict=True)) as caller:
+    async with calling(fake, budget_of(dollars, strict=True)) as caller:
         with pytest.raises(Halt, match=text) as caught:
             await caller.chat(f"lab/{model}", ask())
     assert (caught.value.cause, fake.total) == ("budget", 0)

@@ -6,7 +6,7 @@ from email.utils import formatdate
 
 import pytest
 
-from tests.support.calling import ask, calling, purse_of
+from tests.support.calling import ask, budget_of, calling
 from tests.support.provider import Answer, Drip, FakeProvider, Hang, Reset, Status
 from tests.support.servers import free_port
 from workers.errors import CaseFailed, Halt
@@ -23,8 +23,8 @@ def first(*faults):
     return lambda call: next(left, "ok")
 
 
-async def failure(fake, kind, purse=None, **settings):
-    async with calling(fake, purse, **settings) as caller:
+async def failure(fake, kind, budget=None, **settings):
+    async with calling(fake, budget, **settings) as caller:
         with pytest.raises(kind) as caught:
             await caller.chat("lab/small", ask())
     return caught.value
@@ -49,10 +49,10 @@ async def failure(fake, kind, purse=None, **settings):
     ],
 )
 async def test_interference_is_retried_and_never_an_answer(fake, fault):
-    fake.answer, purse = first(fault, fault), purse_of()
-    async with calling(fake, purse) as caller:
+    fake.answer, budget = first(fault, fault), budget_of()
+    async with calling(fake, budget) as caller:
         assert (await caller.chat("lab/small", ask())).text == "ok"
-    assert (fake.total, purse.spend.calls, purse.spend.retries) == (3, 3, 2)
+    assert (fake.total, budget.spend.calls, budget.spend.retries) == (3, 3, 2)
 
 
 @pytest.mark.parametrize("fault", [Hang(), Drip(0.02)])
@@ -83,9 +83,9 @@ async def test_a_provider_that_stays_down_is_given_up_before_each_calls_attempts
 
 
 async def test_an_unreachable_provider_costs_nothing(fake):
-    purse = purse_of()
-    halt = await failure(fake, Halt, purse, base_url=f"http://127.0.0.1:{free_port()}/v1", attempts=3)
-    assert (halt.cause, purse.spend.used) == ("outage", 0)
+    budget = budget_of()
+    halt = await failure(fake, Halt, budget, base_url=f"http://127.0.0.1:{free_port()}/v1", attempts=3)
+    assert (halt.cause, budget.spend.used) == ("outage", 0)
     assert "cannot reach provider lab" in str(halt)
 
 
@@ -138,16 +138,16 @@ async def test_some_errors_stop_the_job_at_once(fake, fault, cause):
     ],
 )
 async def test_other_errors_fail_one_case_for_free(fake, fault, explained):
-    fake.answer, purse = lambda call: fault, purse_of()
-    failed = await failure(fake, CaseFailed, purse)
-    assert (failed.explained, failed.status, fake.total, purse.spend.used) == (explained, fault.status, 1, 0)
+    fake.answer, budget = lambda call: fault, budget_of()
+    failed = await failure(fake, CaseFailed, budget)
+    assert (failed.explained, failed.status, fake.total, budget.spend.used) == (explained, fault.status, 1, 0)
     assert b'"message"' in failed.raw
 
 
 async def test_filtered_output_fails_its_case_and_is_charged(fake):
-    fake.answer, purse = lambda call: Answer("", finish_reason="content_filter"), purse_of()
-    assert (await failure(fake, CaseFailed, purse)).explained
-    assert purse.spend.used == fake.bill > 0
+    fake.answer, budget = lambda call: Answer("", finish_reason="content_filter"), budget_of()
+    assert (await failure(fake, CaseFailed, budget)).explained
+    assert budget.spend.used == fake.bill > 0
 
 
 async def test_a_filtered_or_cut_off_choice_with_no_message_is_not_drawn_again(fake):
@@ -174,13 +174,13 @@ async def test_retry_after_is_honoured(fake, header):
     assert fake.timestamps[1] - fake.timestamps[0] >= 0.3
 
 
-async def test_a_closed_purse_ends_a_back_off(fake):
-    purse = purse_of()
+async def test_a_closed_budget_ends_a_back_off(fake):
+    budget = budget_of()
     fake.answer = lambda call: Status(500)
-    call = asyncio.create_task(failure(fake, Halt, purse, backoff=1000))
+    call = asyncio.create_task(failure(fake, Halt, budget, backoff=1000))
     while not fake.total:
         await asyncio.sleep(0.01)
-    purse.close(Halt("stopped", "cancelled"))
+    budget.close(Halt("stopped", "cancelled"))
     assert ((await call).cause, fake.total) == ("stopped", 1)
 
 

@@ -4,7 +4,7 @@ import aiohttp
 import pytest
 
 from runner.demo.provider import make_app, serve
-from tests.support.calling import ask, caller_on, calling, purse_of
+from tests.support.calling import ask, budget_of, caller_on, calling
 from tests.support.provider import Status
 from workers.errors import Halt
 from workers.providers.pool import Providers
@@ -76,7 +76,7 @@ async def test_an_app_chooses_neither_key_nor_account(fake):
 
 
 async def test_each_of_an_apps_n_answers_is_reserved_for(fake):
-    async with calling(fake, purse_of(0.01)) as caller:
+    async with calling(fake, budget_of(0.01)) as caller:
         await caller.forward("lab/small", "chat", ask(max_tokens=1000), {})
         with pytest.raises(Halt, match="spent"):
             await caller.forward("lab/small", "chat", ask(max_tokens=1000, n=5), {})

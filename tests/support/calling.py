@@ -2,23 +2,23 @@
 
 import contextlib
 
+from workers.budget import NANO, Budget, Grant
 from workers.providers.caller import Caller
 from workers.providers.pool import Providers
 from workers.providers.settings import ProviderSettings
-from workers.purse import NANO, Grant, Purse
 
 
 def ask(text="hi", **more):
     return {"messages": [{"role": "user", "content": text}], **more}
 
 
-def purse_of(dollars=1000, *, strict=False):
+def budget_of(dollars=1000, *, strict=False):
     async def grant(need, wish):
-        left = round(dollars * NANO) - purse.spend.granted
+        left = round(dollars * NANO) - budget.spend.granted
         return Grant(left) if left >= need else Grant(0, "the budget is spent")
 
-    purse = Purse(grant, strict=strict)
-    return purse
+    budget = Budget(grant, strict=strict)
+    return budget
 
 
 def pool_of(fake, *, redis_url=None, concurrency=None, **settings):
@@ -26,11 +26,11 @@ def pool_of(fake, *, redis_url=None, concurrency=None, **settings):
     return Providers({"lab": lab}, redis_url=redis_url, concurrency=concurrency)
 
 
-def caller_on(pool, purse=None, *, job="job", urgent=False):
-    return Caller(pool, purse or purse_of(), job=job, urgent=urgent)
+def caller_on(pool, budget=None, *, job="job", urgent=False):
+    return Caller(pool, budget or budget_of(), job=job, urgent=urgent)
 
 
 @contextlib.asynccontextmanager
-async def calling(fake, purse=None, **settings):
+async def calling(fake, budget=None, **settings):
     async with pool_of(fake, **settings) as pool:
-        yield caller_on(pool, purse)
+        yield caller_on(pool, budget)

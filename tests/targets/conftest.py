@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from runner.suites.templates import renderer
-from tests.support.calling import caller_on, purse_of
+from tests.support.calling import budget_of, caller_on
 from tests.support.provider import FakeProvider
 from workers.errors import CaseFailed
 from workers.providers.pool import Providers
@@ -42,7 +42,7 @@ class Bench:
 
     def __init__(self, fake, data_dir):
         self.fake, self.data_dir = fake, data_dir
-        self.purse = purse_of()
+        self.budget = budget_of()
         self.provider = {}
         self.access = Access(run_code=True, gateway={"openai": "lab", "anthropic": "lab"})
 
@@ -59,7 +59,7 @@ class Bench:
         lab = ProviderSettings(**self.fake.settings(**self.provider))
         async with Providers({"lab": lab}, redis_url=None, concurrency=None) as pool:
             yield TargetContext(
-                caller=caller_on(pool, self.purse),
+                caller=caller_on(pool, self.budget),
                 providers=pool,
                 access=self.access,
                 sha=sha,

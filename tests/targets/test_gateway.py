@@ -3,7 +3,7 @@ import asyncio
 import aiohttp
 import pytest
 
-from tests.support.calling import purse_of
+from tests.support.calling import budget_of
 from tests.support.provider import Answer, Status
 from workers.errors import Halt
 
@@ -68,7 +68,7 @@ async def test_the_official_clients_are_metered_streamed_or_not(bench):
     assert [drawn.output.text for drawn in draws] == ["Hello there"] * 6 + ["1"]
     assert [drawn.output.cost_usd for drawn in draws] == [0.00012] * 6 + [0.0001]
     assert all(drawn.builds == {"lab/small": "small-0101"} for drawn in draws)
-    assert (fake.total, bench.purse.spend.used) == (7, fake.bill)
+    assert (fake.total, bench.budget.spend.used) == (7, fake.bill)
 
 
 async def test_each_draw_is_charged_its_own_calls(bench):
@@ -76,7 +76,7 @@ async def test_each_draw_is_charged_its_own_calls(bench):
     async with bench.python(FORGIVING + "    call()", concurrency=3) as app:
         draws = await app.all([{"do": f"[call() for _ in range({n})]"} for n in range(7)])
     assert [drawn.output.input_tokens for drawn in draws] == [None, 100, 200, 300, 400, 500, 600]
-    assert bench.purse.spend.used == bench.fake.bill > 21 * 120_000  # the calls on import are paid too
+    assert bench.budget.spend.used == bench.fake.bill > 21 * 120_000  # the calls on import are paid too
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ async def test_each_draw_is_charged_its_own_calls(bench):
 async def test_a_halt_ends_the_draw_though_the_app_has_a_fallback(bench, fault, cause):
     bench.provider = {"attempts": 2}
     bench.fake.answer = lambda call: fault
-    bench.purse = purse_of(1 if fault else 0)
+    bench.budget = budget_of(1 if fault else 0)
     async with bench.python(FORGIVING) as app:
         with pytest.raises(Halt) as caught:
             await app.draw()

@@ -125,7 +125,7 @@ async def test_a_lasting_outage_halts(bench, tmp_path):
     assert (caught.value.cause, log.read_text()) == ("outage", "x" * retries.ATTEMPTS)
 
 
-async def test_no_draw_or_retry_starts_once_the_purse_is_closed(bench, tmp_path, monkeypatch):
+async def test_no_draw_or_retry_starts_once_the_budget_is_closed(bench, tmp_path, monkeypatch):
     monkeypatch.setattr(retries, "FIRST_WAIT", 10)
     log = tmp_path / "calls"
     case = {"do": f"print('x', file=open({str(log)!r}, 'a')); raise ConnectionError"}
@@ -133,7 +133,7 @@ async def test_no_draw_or_retry_starts_once_the_purse_is_closed(bench, tmp_path,
         waiting = asyncio.create_task(app.all([case]))
         while not log.exists():
             await asyncio.sleep(0.01)
-        bench.purse.close(Halt("stopped", "cancelled"))
+        bench.budget.close(Halt("stopped", "cancelled"))
         halts = await waiting + await app.all([case])
     assert ([halt.cause for halt in halts], log.read_text()) == (["stopped", "stopped"], "x\n")
 

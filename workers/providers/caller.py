@@ -4,6 +4,7 @@ import random
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from workers.budget import Budget
 from workers.errors import CaseFailed, Halt
 from workers.limits.lines import Line
 from workers.providers import embeddings, protocols, streams
@@ -14,7 +15,6 @@ from workers.providers.protocols import Call, Endpoint
 from workers.providers.reply import MALFORMED, Reply, load
 from workers.providers.route import Route
 from workers.providers.settings import check_model, price_of
-from workers.purse import Purse
 
 _BACKOFF_GROWTH = 16  # the longest back-off, as a multiple of the first
 _WITHHELD = ("content_filter", "schema_enforcement_failed")
@@ -23,9 +23,9 @@ _WITHHELD = ("content_filter", "schema_enforcement_failed")
 class Caller:
     """Every method raises `CaseFailed` or `Halt` when it has no answer."""
 
-    def __init__(self, providers: Providers, purse: Purse, *, job: str, urgent: bool) -> None:
+    def __init__(self, providers: Providers, budget: Budget, *, job: str, urgent: bool) -> None:
         self._providers = providers
-        self._purse = purse
+        self._budget = budget
         self._job = job
         self._urgent = urgent
         self._routes: dict[str, Route] = {}
@@ -70,11 +70,11 @@ class Caller:
     @property
     def closed(self) -> Halt | None:
         """Why no more calls can be made, if that is so."""
-        return self._purse.closed
+        return self._budget.closed
 
     def stop(self, halt: Halt) -> None:
         """Calls that wait raise `halt` within a tenth of a second. Calls already sent finish."""
-        self._purse.close(halt)
+        self._budget.close(halt)
 
     def _open(self, model: str) -> Route:
         settings = self._providers.settings
@@ -85,16 +85,16 @@ class Caller:
         except ValueError as error:
             raise Halt("account" if name and provider in settings else "gone", str(error)) from None
         price = price_of(settings, model)
-        if price is None and self._purse.strict:
+        if price is None and self._budget.strict:
             raise Halt(
                 "budget",
                 f"{model} has no known price, so a budget cannot hold: "
                 f'set prices."{name}" under [providers.{provider}] in the service settings',
             )
         lines = (route.line for route in self._routes.values() if route.limiter is limiter)
-        line = next(lines, None) or Line(self._job, self._urgent, lambda: self._purse.closed)
+        line = next(lines, None) or Line(self._job, self._urgent, lambda: self._budget.closed)
         route = self._routes[model] = Route(
-            model, name, settings[provider], price, self._purse, wire, limiter, line
+            model, name, settings[provider], price, self._budget, wire, limiter, line
         )
         return route
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import orjson
 
+from workers.budget import Budget
 from workers.limits.limiter import Limiter
 from workers.limits.lines import Line, Ticket
 from workers.providers.faults import Interference, classify
@@ -14,7 +15,6 @@ from workers.providers.protocols import PROTOCOLS, Call
 from workers.providers.reply import Reply
 from workers.providers.settings import ProviderSettings
 from workers.providers.wire import Wire
-from workers.purse import Purse
 
 _DOWN_SECONDS = 45
 
@@ -34,7 +34,7 @@ class Route:
     name: str  # without the provider
     provider: ProviderSettings
     price: Price | None
-    purse: Purse
+    budget: Budget
     wire: Wire
     limiter: Limiter
     line: Line
@@ -50,7 +50,7 @@ class Route:
 
     async def attempt(self, call: Call, *, retry: bool = False) -> Reply:
         bill = _Bill(max(self.price.ceiling(call.most), self._least_reservation) if self.price else 0)
-        await self.purse.reserve(bill.reserved)
+        await self.budget.reserve(bill.reserved)
         try:
             ticket = await self.limiter.acquire(self.line, len(call.payload))
             try:
@@ -65,17 +65,17 @@ class Route:
             finally:
                 self.limiter.release(self.line, ticket, bill.tokens)
         finally:
-            self.purse.settle(bill.reserved, bill.cost)
+            self.budget.settle(bill.reserved, bill.cost)
         self._failures = 0
         reply.latency = latency
         return reply
 
     def _commit(self, bill: _Bill, retry: bool) -> None:
         """From here on the provider may bill us, whatever we get to see."""
-        if self.purse.closed:
-            raise self.purse.closed
+        if self.budget.closed:
+            raise self.budget.closed
         bill.cost = bill.reserved
-        spend = self.purse.spend
+        spend = self.budget.spend
         spend.calls += 1
         spend.retries += retry
         spend.unpriced_calls += self.price is None

@@ -10,8 +10,8 @@ from pydantic import Field
 
 from scorers.options import ModelName
 from scorers.output import Output
+from workers.budget import NANO
 from workers.providers.reply import Reply
-from workers.purse import NANO
 from workers.targets.base import Drawn, Render, Request, Target, TargetContext, TargetSpec
 from workers.targets.outputs import Tally, as_text
 

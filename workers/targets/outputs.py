@@ -8,9 +8,9 @@ import orjson
 
 from scorers import options
 from scorers.output import Output, ToolCall
+from workers.budget import NANO
 from workers.errors import CaseFailed
 from workers.providers.reply import MALFORMED, Reply, count, parse_arguments
-from workers.purse import NANO
 
 MAX_REPLY_BYTES = 4 * 2**20
 TOO_LONG = f"the app's reply is over {MAX_REPLY_BYTES >> 20} MiB"

@@ -31,9 +31,9 @@ class Grant:
     refusal: str | None = None  # set when the money is gone and no other worker can return any
 
 
-class Purse:
+class Budget:
     def __init__(self, ask: Callable[[int, int], Awaitable[Grant]], *, strict: bool) -> None:
-        """`ask(need, wish)` gets at least `need` or nothing. A `strict` purse refuses unpriced models."""
+        """`ask(need, wish)` gets at least `need` or nothing. A `strict` budget refuses unpriced models."""
         self.spend = Spend()
         self.strict = strict
         self.closed: Halt | None = None
@@ -48,7 +48,7 @@ class Purse:
         return self.spend.granted - self.spend.used - self._reserved
 
     async def reserve(self, amount: int) -> None:
-        """Wait until `amount` is set aside. Raises `Halt` if it never can be, or the purse is closed."""
+        """Wait until `amount` is set aside. Raises `Halt` if it never can be, or the budget is closed."""
         if self.closed:
             raise self.closed
         if amount and (amount > self._free or self._turn.locked()):
