@@ -6,11 +6,11 @@ import orjson
 import sqlalchemy as sa
 
 from runner.errors import BadInput, Conflict
-from runner.jobs.commits import Revision
-from runner.jobs.planning import Planner
 from runner.jobs.post import post_job
 from runner.ledger import audit, blobs, jobs
 from runner.ledger.schema import decisions
+from runner.plan.commits import Revision
+from runner.plan.planner import Planner
 from runner.queries.jobs import get_job, moment
 from runner.queries.reference import get_reference
 from runner.service import Service

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from runner.errors import BadInput
-from runner.jobs.plan import BASELINE, CANDIDATE, OLD_INSTRUMENT, Plan
 from runner.ledger.spend import nanos
+from runner.plan.model import BASELINE, CANDIDATE, OLD_INSTRUMENT, Plan
 from runner.service import Service
 from runner.settings import RepoSettings
 from workers.providers.settings import check_model, price_of

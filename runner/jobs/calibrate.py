@@ -6,15 +6,15 @@ import numpy as np
 
 from runner.errors import BadInput
 from runner.jobs.budgets import budget_for
-from runner.jobs.commits import Revision
-from runner.jobs.instrument import instrument_of, parts_of
-from runner.jobs.plan import CANDIDATE, CaseInfo, Plan, Row, Side
-from runner.jobs.planning import Planner
 from runner.jobs.post import Posting, submit
 from runner.jobs.stage import Conclusion, Need, Stage
 from runner.ledger import draws
 from runner.ledger.blobs import key_of
 from runner.ledger.database import to_json
+from runner.plan.commits import Revision
+from runner.plan.instrument import instrument_of, parts_of
+from runner.plan.model import CANDIDATE, CaseInfo, Plan, Row, Side
+from runner.plan.planner import Planner
 from runner.service import Service
 from runner.stats.calibration import Measure, calibrate
 from runner.suites.templates import renderer

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from runner.jobs.measures import Pairing
 from runner.jobs.offsets import Offsets
-from runner.jobs.plan import BASELINE, CANDIDATE, CROSS, OLD_INSTRUMENT
 from runner.jobs.stage import Stage
+from runner.plan.model import BASELINE, CANDIDATE, CROSS, OLD_INSTRUMENT
 from runner.stats.estimate import Comparison
 from runner.stats.offset import exceeds_noise
 

@@ -9,13 +9,13 @@ import numpy as np
 
 from runner.jobs import history, outcomes
 from runner.jobs.doubts import doubt
-from runner.jobs.instrument import configuration_of
 from runner.jobs.measures import Measures
 from runner.jobs.offsets import Offsets
-from runner.jobs.plan import BASELINE, BRIDGE, CANDIDATE, CROSS, OLD_INSTRUMENT, REFERENCE, Row
 from runner.jobs.reasons import Evidence, explain
 from runner.jobs.stage import Conclusion, Need, NoResult, Stage
 from runner.ledger.blobs import key_of
+from runner.plan.instrument import configuration_of
+from runner.plan.model import BASELINE, BRIDGE, CANDIDATE, CROSS, OLD_INSTRUMENT, REFERENCE, Row
 from runner.stats.distributions import Ints
 from runner.stats.estimate import compare, estimate
 from runner.stats.gate import Decision, Rule, decide

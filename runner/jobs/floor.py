@@ -8,13 +8,14 @@ from math import hypot
 
 import numpy as np
 
-from runner.jobs import history, keys, outcomes
+from runner.jobs import history, outcomes
 from runner.jobs.measures import Measures
-from runner.jobs.plan import CANDIDATE, REFERENCE, Row
 from runner.jobs.readings import Reading, cost_of_a_draw, moments
 from runner.jobs.stage import Conclusion, Need, Stage
 from runner.ledger import draws
 from runner.ledger.database import chunks
+from runner.plan import keys
+from runner.plan.model import CANDIDATE, REFERENCE, Row
 from runner.stats.distributions import ROUNDING, Floats
 from runner.stats.floor import NoiseFloor, noise_floor
 from runner.views.results import Alert, Bin, FloorResult, UnstableCase

@@ -7,12 +7,12 @@ from typing import Any
 import orjson
 import sqlalchemy as sa
 
-from runner.jobs.plan import REFERENCE
 from runner.jobs.stage import Stage
 from runner.ledger import jobs
 from runner.ledger.database import Transaction
 from runner.ledger.schema import jobs as jobs_table
 from runner.ledger.schema import verdicts
+from runner.plan.model import REFERENCE
 from runner.stats.noise import Floor
 from runner.views.results import Comparison
 

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import orjson
 
-from runner.jobs.instrument import configuration_of, instrument_of
-from runner.jobs.plan import BASELINE, CANDIDATE, Row
 from runner.jobs.readings import NOTHING, Reading, tally
 from runner.jobs.stage import NoResult, Stage
+from runner.plan.instrument import configuration_of, instrument_of
+from runner.plan.model import BASELINE, CANDIDATE, Row
 from runner.stats.distributions import Mask
 from runner.stats.estimate import compare, estimate
 from runner.stats.noise import Floor

@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from runner.jobs import history
-from runner.jobs.instrument import differences
-from runner.jobs.plan import BASELINE, BRIDGE, CANDIDATE, CROSS
 from runner.jobs.readings import NOTHING, Reading, moments
 from runner.jobs.stage import Stage
+from runner.plan.instrument import differences
+from runner.plan.model import BASELINE, BRIDGE, CANDIDATE, CROSS
 from runner.stats.offset import Offset, offset
 from runner.stats.tally import Tally
 from runner.views.results import InstrumentChange

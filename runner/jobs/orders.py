@@ -4,9 +4,9 @@ from typing import Any
 
 import orjson
 
-from runner.jobs.plan import BASELINE, CANDIDATE, OLD_INSTRUMENT, REFERENCE, Plan
 from runner.ledger.database import to_json
 from runner.ledger.jobs import JobRow
+from runner.plan.model import BASELINE, CANDIDATE, OLD_INSTRUMENT, REFERENCE, Plan
 from workers.errors import Cause
 from workers.ledger import Order, SideOrder
 from workers.targets.settings import Access

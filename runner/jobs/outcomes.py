@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import orjson
 
-from runner.jobs.plan import Plan, Row
 from runner.jobs.readings import Reading
 from runner.ledger.database import to_json
+from runner.plan.model import Plan, Row
 from runner.stats import changes
 from runner.stats.tally import Tally
 from runner.views.base import Change, Severity

@@ -9,12 +9,8 @@ from weakref import WeakValueDictionary
 import orjson
 
 from runner.errors import BadInput, TooMany
-from runner.jobs import plan as plans
 from runner.jobs.budgets import JobBudget, budget_for, vet_models
-from runner.jobs.commits import Revision
 from runner.jobs.orders import work_order
-from runner.jobs.plan import BASELINE, CANDIDATE, REFERENCE, Plan
-from runner.jobs.planning import Planner
 from runner.jobs.step import take_step
 from runner.ledger import batches, builds, jobs
 from runner.ledger.batches import ACTIVE
@@ -22,6 +18,10 @@ from runner.ledger.blobs import digest, key_of
 from runner.ledger.database import Transaction
 from runner.ledger.jobs import JobRow, storable
 from runner.ledger.schema import jobs as jobs_table
+from runner.plan import model as plans
+from runner.plan.commits import Revision
+from runner.plan.model import BASELINE, CANDIDATE, REFERENCE, Plan
+from runner.plan.planner import Planner
 from runner.queries.jobs import get_job
 from runner.service import Service
 from runner.views.jobs import Job

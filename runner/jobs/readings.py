@@ -8,9 +8,9 @@ from operator import mul, truediv
 
 import numpy as np
 
-from runner.jobs.plan import Panel, Row
 from runner.ledger.database import Transaction, chunks
 from runner.ledger.draws import MISSING, Stored, Window, survey
+from runner.plan.model import Panel, Row
 from runner.stats.tally import Tally
 
 _CASES_A_READ = 2000

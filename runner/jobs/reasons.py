@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from math import ceil
 
-from runner.jobs.plan import Plan
+from runner.plan.model import Plan
 from runner.stats.estimate import Comparison, Estimate
 from runner.stats.gate import Decision
 from runner.views.base import Verdict

@@ -3,11 +3,11 @@
 from statistics import fmean
 
 from runner.jobs import outcomes
-from runner.jobs.instrument import differences, instrument_of
 from runner.jobs.measures import Measures
 from runner.jobs.offsets import change_of, offset_between
-from runner.jobs.plan import BRIDGE, CANDIDATE
 from runner.jobs.stage import Conclusion, Need, NoResult, Stage
+from runner.plan.instrument import differences, instrument_of
+from runner.plan.model import BRIDGE, CANDIDATE
 from runner.views.results import Disagreement, RescoreResult
 
 _DISAGREEMENTS_SHOWN = 100

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from math import ceil
 
-from runner.jobs.plan import CANDIDATE
 from runner.jobs.stage import Need, Stage
 from runner.ledger.batches import NewBatch
+from runner.plan.model import CANDIDATE
 
 _DRAWS = 48  # small, so that a job spreads over workers; a fast worker leases many at once
 _FREE_DRAWS = 200  # where only mechanical scorers read stored outputs

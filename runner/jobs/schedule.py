@@ -18,15 +18,15 @@ from cronsim import CronSim
 from runner.ci.webhook import deliver
 from runner.errors import FairdrawError, Unavailable
 from runner.jobs import history
-from runner.jobs.commits import Revision
-from runner.jobs.instrument import configuration_of
-from runner.jobs.planning import Planner
 from runner.jobs.post import post_job
 from runner.ledger import builds, marks
 from runner.ledger.batches import ACTIVE
 from runner.ledger.schema import jobs
 from runner.ledger.spend import DAY
 from runner.ledger.upkeep import prune
+from runner.plan.commits import Revision
+from runner.plan.instrument import configuration_of
+from runner.plan.planner import Planner
 from runner.service import Service
 from runner.views.requests import JobRequest
 

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from runner.jobs.plan import BASELINE, CANDIDATE, Plan, Row
 from runner.jobs.readings import Reader, Reading
 from runner.ledger import builds, draws
 from runner.ledger.database import Transaction
 from runner.ledger.draws import Window
 from runner.ledger.jobs import JobRow
+from runner.plan.model import BASELINE, CANDIDATE, Plan, Row
 from runner.views.results import Result
 
 MOST_UNSCORED = 0.02

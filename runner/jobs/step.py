@@ -10,14 +10,14 @@ import orjson
 import sqlalchemy as sa
 
 from runner.errors import Unavailable
-from runner.jobs import plan as plans
-from runner.jobs.plan import OLD_INSTRUMENT
 from runner.jobs.rounds import batches_for
 from runner.jobs.stage import Conclusion, Need, NoResult, Stage
 from runner.ledger import batches, jobs
 from runner.ledger.batches import ACTIVE, NewBatch
 from runner.ledger.database import Transaction, to_json
 from runner.ledger.schema import outcomes, verdicts
+from runner.plan import model as plans
+from runner.plan.model import OLD_INSTRUMENT
 from runner.service import Service
 from runner.views.results import EvaluationResult
 

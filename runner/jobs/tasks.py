@@ -11,11 +11,11 @@ from typing import Any
 
 from cachetools import LRUCache
 
-from runner.jobs import keys
 from runner.ledger import builds, draws
 from runner.ledger.batches import Leased
 from runner.ledger.database import Transaction
 from runner.ledger.draws import MISSING, Stored, Window
+from runner.plan import keys
 from scorers.base import Scorer
 from scorers.output import Output
 from scorers.registry import check_from

@@ -6,14 +6,14 @@ import orjson
 
 from runner.jobs import history
 from runner.jobs.budgets import budget_for, vet_models
-from runner.jobs.commits import Revision
-from runner.jobs.instrument import configuration_of
-from runner.jobs.plan import BASELINE, CANDIDATE, OLD_INSTRUMENT, Row
-from runner.jobs.planning import Planner
 from runner.jobs.readings import Reader, cost_of_a_draw
 from runner.ledger import builds
 from runner.ledger.draws import Window
 from runner.ledger.spend import dollars, money
+from runner.plan.commits import Revision
+from runner.plan.instrument import configuration_of
+from runner.plan.model import BASELINE, CANDIDATE, OLD_INSTRUMENT, Row
+from runner.plan.planner import Planner
 from runner.service import Service
 from runner.stats.floor import REPEATS_SHOWN, detectable_drop
 from runner.views.requests import JobRequest

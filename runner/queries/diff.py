@@ -10,12 +10,12 @@ import sqlalchemy as sa
 
 from runner.errors import Conflict
 from runner.jobs import outcomes
-from runner.jobs.instrument import differences
 from runner.jobs.outcomes import Outcome
 from runner.ledger import jobs
 from runner.ledger.database import Transaction
 from runner.ledger.jobs import JobRow
 from runner.ledger.schema import outcomes as outcomes_table
+from runner.plan.instrument import differences
 from runner.queries.evidence import Evidence, finished
 from runner.service import Service
 from runner.views.base import DEFAULT_SUITE

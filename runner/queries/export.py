@@ -5,10 +5,10 @@ from collections import defaultdict
 import orjson
 import sqlalchemy as sa
 
-from runner.jobs.keys import first_opinion
 from runner.ledger.draws import outputs
 from runner.ledger.jobs import storable
 from runner.ledger.schema import checks, draws, jobs, requests, scores
+from runner.plan.keys import first_opinion
 from runner.queries.jobs import moment
 from runner.service import Service
 from runner.views.suites import ExportedDraw, ExportedScore, ExportPage

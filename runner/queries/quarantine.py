@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-from runner.jobs.commits import Revision
 from runner.jobs.measures import quarantined
+from runner.plan.commits import Revision
 from runner.queries.floor import FloorCases, latest_floor, variances
 from runner.service import Service
 from runner.stats.floor import propose_quarantine, sd_without

@@ -10,10 +10,10 @@ import orjson
 
 from runner.git import sources
 from runner.git.trees import Tree
-from runner.jobs.commits import Loaded
-from runner.jobs.instrument import parts_of
 from runner.ledger import blobs
 from runner.ledger.database import Database
+from runner.plan.commits import Loaded
+from runner.plan.instrument import parts_of
 from runner.suites.suite import Case
 from scorers.base import Scorer
 from scorers.python import PythonScorer

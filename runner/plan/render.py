@@ -7,12 +7,12 @@ from typing import Any
 import sqlalchemy as sa
 
 from runner.errors import BadInput, TooLarge
-from runner.jobs import keys
-from runner.jobs.instrument import parts_of
-from runner.jobs.plan import Member, Panel, Row, Side
-from runner.jobs.versions import Version, Versions, values_of
 from runner.ledger.database import Database, chunks, to_json
 from runner.ledger.schema import checks, requests
+from runner.plan import keys
+from runner.plan.instrument import parts_of
+from runner.plan.model import Member, Panel, Row, Side
+from runner.plan.versions import Version, Versions, values_of
 from runner.suites.suite import Case
 from runner.suites.templates import Render, renderer
 from scorers.base import Scorer

@@ -8,15 +8,15 @@ from typing import Any
 import orjson
 
 from runner.errors import BadInput
-from runner.jobs import plan as plans
-from runner.jobs.commits import Revision
-from runner.jobs.plan import BASELINE, BRIDGE, CANDIDATE, CROSS, REFERENCE, CaseInfo, Plan, Side
-from runner.jobs.sides import Sides
-from runner.jobs.versions import Version
 from runner.ledger import audit, blobs, builds, draws, jobs
 from runner.ledger.database import to_json
 from runner.ledger.jobs import JobRow, storable
 from runner.ledger.schema import jobs as jobs_table
+from runner.plan import model as plans
+from runner.plan.commits import Revision
+from runner.plan.model import BASELINE, BRIDGE, CANDIDATE, CROSS, REFERENCE, CaseInfo, Plan, Side
+from runner.plan.render import Sides
+from runner.plan.versions import Version
 from runner.service import Service
 from runner.settings import FLOOR_REPEATS
 from runner.suites.suite import Case

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from runner.jobs.plan import Side
 from runner.ledger.blobs import key_of
+from runner.plan.model import Side
 from runner.suites.suite import Case
 from runner.views.results import Instrument
 from scorers.base import Scorer
