@@ -16,6 +16,7 @@ from scorers.score import Score
 class PythonScorer(Scorer):
     """`function(output, case)` returns a bool, a number from 0 to 1, or `{score, reason}`."""
 
+    version: ClassVar[int] = 2
     calls_out: ClassVar[bool] = True
     internal: ClassVar[tuple[str, ...]] = ("snapshot", "case")
 

@@ -25,14 +25,14 @@ def score_now(check: Scorer, output: Output) -> Score:
 
 
 async def score_with(check: Scorer, output: Output, outside: Outside) -> Score:
-    """Score with any check. What `outside` raises passes through, except Unscorable."""
+    """Score with any check. What `outside` raises passes through, except Unscorable and Misshapen."""
     if not check.calls_out:
         return score_now(check, output)
     watched = _Watched(outside)
     try:
         return _settled(check, await check.score_outside(_seen(check, output), watched))
     except Exception as error:
-        if error is watched.raised and not isinstance(error, Unscorable):
+        if error is watched.raised and not isinstance(error, Unscorable | Misshapen):
             raise
         return _after(error)
 
@@ -61,7 +61,7 @@ def _settled(check: Scorer, score: Score) -> Score:
 
 def _after(error: Exception) -> Score:
     if isinstance(error, Misshapen):
-        return fail(str(error))
+        return fail(str(error)[:MAX_REASON])
     known = isinstance(error, Unscorable)
     reason = str(error) if known else f"the scorer raised {type(error).__name__}: {error}"
     return Score(None, reason[:MAX_REASON])

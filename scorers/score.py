@@ -14,7 +14,7 @@ class Unscorable(Exception):
 
 
 class Misshapen(Exception):
-    """The output lacks what the check looks at. It scores 0, negated or not, or negation would pass it."""
+    """The output lacks what the check looks at, or fails an assertion. It scores 0, negated or not."""
 
 
 PASS = Score(1.0)

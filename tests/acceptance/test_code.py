@@ -111,6 +111,27 @@ def test_a_broken_python_scorer_leaves_draws_unscored_and_no_mean(app):
     assert (job["state"], job["result"], "7" in job["error"]) == ("error", None, True)
 
 
+ASSERTS = """
+def score(output, case):
+    assert case["question"] != "case-0", "it leaks"
+    assert case["question"] != "case-1"
+    return case["question"] == "case-2"
+"""
+
+
+@embedded
+def test_a_failed_assert_in_a_python_scorer_is_a_zero_negated_or_not(app):
+    scorers = [SCORER | {"name": "plain"}, SCORER | {"name": "negated", "negate": True}]
+    app.push(suite(scorers=scorers), rows(4), **{"app/checks.py": ASSERTS})
+    result = app.result(repeats=1)
+    assert (result["mean"], result["unscored_draws"]) == (0.25, 0)
+    worst = [case["after"]["example"]["scores"] for case in app.diff(result, show="all")["cases"][:2]]
+    assert {(each["value"], each["reason"]) for scores in worst for each in scores} == {
+        (0, "it leaks"),
+        (0, 'assert case["question"] != "case-1"'),
+    }
+
+
 def deployed(app, query=""):
     http = {
         "url": f"{app.fake.url}/chat/completions{query}",

@@ -41,6 +41,14 @@ class Answer:
     tally: Tally
 
 
+class AssertionFailed(CaseFailed):
+    """For a target this is an error like any other. For a scoring function it is its answer."""
+
+    def __init__(self, described: str, message: str) -> None:
+        super().__init__(described)
+        self.message = message
+
+
 class _NeverRead(Exception):
     """The process had answered before, and exited without looking at this line."""
 
@@ -171,7 +179,10 @@ class Child:
             if reply.get("outage"):
                 raise Interference(self._tidy(str(reply["outage"]))[:_MESSAGE_CHARS])
             if reply.get("error"):
-                raise CaseFailed(self._tidy(str(reply["error"]))[:_MESSAGE_CHARS])
+                described = self._tidy(str(reply["error"]))[:_MESSAGE_CHARS]
+                if reply.get("assertion"):
+                    raise AssertionFailed(described, self._tidy(str(reply["assertion"])))
+                raise CaseFailed(described)
             if "output" in reply:
                 return reply["output"]
         raise CaseFailed(f"the app's reply must be {_PROTOCOL}", raw=raw)

@@ -10,9 +10,10 @@ from typing import Any
 
 import orjson
 
+from scorers.score import Misshapen
 from workers.errors import Halt
 from workers.targets.base import TargetContext
-from workers.targets.children.child import Answer, Child, Program
+from workers.targets.children.child import Answer, AssertionFailed, Child, Program
 from workers.targets.children.dependencies import install
 from workers.targets.children.workspace import Workspace, users_venv
 from workers.targets.code import CodeSpec
@@ -43,8 +44,11 @@ class Pool:
         return await retrying(lambda: self._attempt(line), self._context)
 
     async def call(self, *arguments: Any) -> Any:
-        """What the Python function returns."""
-        return (await self.ask(arguments)).value
+        """What a scoring function returns."""
+        try:
+            return (await self.ask(arguments)).value
+        except AssertionFailed as failure:
+            raise Misshapen(failure.message) from None
 
     async def close(self) -> None:
         self._broken = Halt("stopped", "the app was closed")

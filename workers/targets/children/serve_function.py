@@ -101,6 +101,15 @@ def _describe(error: BaseException) -> str:
     return f"{summary[:500]}\n" + "".join(traceback.format_exception(type(error), error, frames))[-6000:]
 
 
+def _assertion(error: BaseException) -> str | None:
+    """What a failed `assert` or `pytest.fail` says: its message, or else its line."""
+    for each in _chain(error):
+        if isinstance(each, AssertionError) or type(each).__qualname__ == "Failed":
+            frames = traceback.extract_tb(each.__traceback__)
+            return str(each) or (frames and frames[-1].line) or "an assertion failed"
+    return None
+
+
 def _plain(value: Any) -> Any:
     if hasattr(value, "model_dump"):
         return value.model_dump(mode="json")
@@ -131,7 +140,8 @@ def _answer(function: Callable[..., Any], line: bytes) -> str:
             returned = _loop().run_until_complete(returned)
         return _encode({"output": returned})
     except BaseException as error:
-        return _encode({"outage" if any(map(_is_outage, _chain(error))) else "error": _describe(error)})
+        kind = "outage" if any(map(_is_outage, _chain(error))) else "error"
+        return _encode({kind: _describe(error), "assertion": _assertion(error)})
 
 
 def main() -> None:
