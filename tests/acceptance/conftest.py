@@ -28,7 +28,7 @@ class Lab:
         }
         for repo in repos.values():
             repo["gateway"] = {"openai": "lab", "anthropic": "claude"}
-            repo["http"] = [{"url": self.fake.url}]  # it can stand in for a deployed app
+            repo["http"] = [{"url": self.fake.url, "external": True}]  # it can stand in for an app
         stores = {}
         if postgres:
             redis = stack.enter_context(Redis())

@@ -17,15 +17,20 @@ SHA = "ab" * 20
 @pytest.fixture
 async def site(bench):
     """Gives its `replies` in turn, and the last one from then on."""
-    site = SimpleNamespace(seen=[], replies=[{"text": "ok"}])
+    site = SimpleNamespace(seen=[], replies=[{"text": "ok"}], versions=[])
 
     async def handle(request):
+        if request.path == "/version":
+            version = site.versions.pop(0)
+            return web.Response(status=version) if isinstance(version, int) else web.json_response(version)
         site.seen.append((request, await request.json() if request.can_read_body else None))
         reply = site.replies[min(len(site.seen), len(site.replies)) - 1]
         if reply == "reset":
             request.transport.abort()
         if reply == "hang":
             await asyncio.Future()
+        if isinstance(reply, web.Response):
+            return reply
         if isinstance(reply, int):
             return web.Response(status=reply, text=str(request.headers), headers={"location": "/elsewhere"})
         return web.Response(text=reply) if isinstance(reply, str) else web.json_response(reply)
@@ -63,6 +68,45 @@ def test_only_an_address_with_the_sha_draws_any_commit():
         "url": "https://app.test/{{ sha }}",
         "body": {"q": 1},
     }
+
+
+async def test_a_fixed_address_must_show_its_commit_before_any_request(bench, site):
+    site.versions = [{"commit": "cd" * 20}, {"commit": SHA[:6]}, 404]
+    asks = {"version_path": "/version"}
+    for http, said in [({}, "set `version_path`"), (asks, "Deploy"), (asks, "Deploy"), (asks, "HTTP 404")]:
+        async with bench.open({"http": {"url": site.url, **http}}, sha=SHA) as app:
+            with pytest.raises(Halt, match=said):
+                await app.draw()
+    assert site.seen == []
+
+
+@pytest.mark.parametrize("reply", ["from another commit", 500])
+async def test_nothing_counts_once_another_commit_is_deployed(bench, site, reply):
+    site.replies, site.versions = ["ours", reply], [{"commit": SHA}, 503, f"v2-g{SHA[:7]}", "cd" * 20]
+    async with bench.open({"http": {"url": site.url, "version_path": "/version"}}, sha=SHA) as app:
+        assert await app.text() == "ours"
+        with pytest.raises(Halt, match="does not name commit"):
+            await app.draw()
+
+
+async def test_a_reply_that_names_another_commit_stops_the_job(bench, site):
+    site.replies = [web.Response(text="ok", headers={"Fairdraw-Commit": sha}) for sha in (SHA, "cd" * 20)]
+    async with bench.open({"http": {"url": site.url + "/{{ sha }}"}}, sha=SHA) as app:
+        assert await app.text() == "ok"
+        with pytest.raises(Halt, match="Fairdraw-Commit"):
+            await app.draw()
+
+
+async def test_a_local_run_takes_the_users_word_for_their_own_app_and_says_so(bench, site, caplog):
+    bench.allow(own_machine=True)
+    async with bench.open({"http": {"url": site.url}}, sha=SHA) as app:
+        assert [await app.text(), await app.text()] == ["ok", "ok"]
+    assert caplog.text.count("counts for the files under test") == 1
+
+
+def test_the_version_path_is_no_part_of_a_draws_key():
+    spec = target_for({"http": {"url": "https://app.test/ask", "version_path": "/version"}})
+    assert spec.request(renderer({}), {}) == {"url": "https://app.test/ask", "body": {}}
 
 
 def test_a_case_cannot_add_a_header():

@@ -38,6 +38,11 @@ class Endpoint(BaseModel):
     context: str | None = Field(None, description="A JSON path to the retrieved passages.")
     tool_calls: str | None = Field(None, description="A JSON path to the tool calls.")
     usage: str | None = Field(None, description="A JSON path to the token counts.")
+    version_path: str | None = Field(
+        None,
+        pattern=r"^/[^#\s]*$",
+        description="A path on the same host whose reply names the deployed commit.",
+    )
 
     @field_validator("headers")
     @classmethod

@@ -1,6 +1,8 @@
 """Draws from an HTTP endpoint."""
 
 import asyncio
+import logging
+import re
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -20,8 +22,12 @@ from workers.targets.http import PARTS, SHA, HttpSpec
 from workers.targets.outputs import MAX_REPLY_BYTES, TOO_LONG, output_from, redacted
 from workers.targets.retries import retrying
 
+log = logging.getLogger(__name__)
+
 _CONNECT_SECONDS = 10
 _OUTAGES = (429, 502, 503, 504)
+_LOOPBACK = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
+_COMMIT = re.compile(r"(?<![0-9a-f])[0-9a-f]{7,64}(?![0-9a-f])")
 
 
 @asynccontextmanager
@@ -34,6 +40,9 @@ class _Remote:
         self.lanes = spec.concurrency
         self._context = context
         self._seats = asyncio.Semaphore(spec.concurrency)
+        self._version_path = spec.http.version_path
+        self._confirmed: set[str] = set()
+        self._warned = False
         self._seconds = spec.timeout
         # Connecting has a clock of its own: failing at that is an outage, and not the app's hang.
         self._timeout = aiohttp.ClientTimeout(
@@ -41,25 +50,79 @@ class _Remote:
         )
 
     async def draw(self, request: Request) -> Drawn:
-        url, secrets = self._resolve(request["url"])
+        url, secrets, external = self._resolve(request["url"])
+        version = None if external or SHA in request["url"] else self._version_address(url)
         async with self._seats:
-            return await retrying(lambda: self._attempt(request, url, secrets), self._context)
+            if version and version not in self._confirmed:
+                await self._confirm(version)
+            # Asked again after every answer and failure, since another commit can be deployed at any time.
+            try:
+                drawn = await retrying(lambda: self._attempt(request, url, secrets), self._context)
+            except CaseFailed:
+                await self._confirm(version)
+                raise
+            await self._confirm(version)
+            return drawn
 
-    def _resolve(self, template: str) -> tuple[URL, dict[str, str]]:
+    def _resolve(self, template: str) -> tuple[URL, dict[str, str], bool]:
         sha = self._context.sha
         if sha is None and SHA in template:
             raise Halt("gone", f"the address holds {SHA}, so it needs a commit, not a working tree")
         try:
             url, entry = admit(self._context.access, template, sha or "")
-            return url, secret_headers(entry)
+            return url, secret_headers(entry), bool(entry and entry.external)
         except ValueError as error:
             raise Halt("account", str(error)) from None
+
+    def _version_address(self, url: URL) -> str | None:
+        """Where a fixed address names its commit. None for an app that the user runs on their own files."""
+        sha = self._context.sha
+        if sha and self._version_path:
+            return f"{url.origin()}{self._version_path}"
+        if sha and not (self._context.access.own_machine and url.host in _LOOPBACK):
+            raise Halt(
+                "gone",
+                f"nothing shows that {url.origin()} serves commit {sha[:10]}. Put {SHA} in the target's "
+                "`url`, or set `version_path` beside it to a path whose reply names the deployed commit",
+            )
+        if not self._warned:
+            self._warned = True
+            log.warning("What %s answers counts for the files under test, so it must run them.", url.origin())
+        return None
+
+    async def _confirm(self, version: str | None) -> None:
+        if version:
+            self._require_commit(await retrying(lambda: self._read_version(version), self._context), version)
+            self._confirmed.add(version)
+
+    async def _read_version(self, version: str) -> str:
+        url, secrets, _ = self._resolve(version)
+        request = {"method": "GET", "headers": {"cache-control": "no-cache"}}
+        try:
+            response, body = await self._exchange(request, url, secrets)
+        except CaseFailed as failure:
+            raise Interference(f"{version}: {failure}") from None
+        said = f"{version} answered HTTP {response.status} when asked for the deployed commit"
+        if response.status == 429 or response.status >= 500:
+            raise Interference(said)
+        if response.status != 200:
+            raise Halt("gone", f"{said}; check `version_path`")
+        return body.decode(errors="replace")
+
+    def _require_commit(self, text: str, source: str) -> None:
+        sha = self._context.sha
+        if sha and not any(map(sha.startswith, _COMMIT.findall(text.lower()))):
+            raise Halt(
+                "gone", f"{source} does not name commit {sha[:10]}. Deploy that commit, then run again"
+            )
 
     async def _attempt(self, request: Request, url: URL, secrets: dict[str, str]) -> Drawn:
         self._context.check_running()
         started = time.monotonic()
         response, body = await self._exchange(request, url, secrets)
         latency = time.monotonic() - started
+        if named := response.headers.get("fairdraw-commit"):
+            self._require_commit(named, f"the Fairdraw-Commit header of {url.origin()}")
         # An error page may echo a token without its "Bearer".
         text = redacted(body.decode(errors="replace"), (value.split()[-1] for value in secrets.values()))
         if not 200 <= response.status < 300:

@@ -14,6 +14,7 @@ class Address(BaseModel):
 
     url: str = Field(pattern=r"^https?://[^/?#@]+(/[^?#]*)?$")
     headers_env: dict[str, str] = {}  # header -> the worker's variable that holds its value
+    external: bool = False  # not deployed from this repository, so it has no commit to show
 
 
 class Access(BaseModel):
