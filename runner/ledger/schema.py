@@ -17,9 +17,10 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
+    false,
 )
 
-REVISION = "0001"
+REVISION = "0002"
 
 metadata = MetaData()
 
@@ -74,6 +75,7 @@ jobs = Table(
     _required("memory"),  # what one round of this run leaves for the next
     _required("work_order"),
     Column("result", Text),
+    Column("pruned", Boolean, nullable=False, server_default=false()),  # its unchanged cases are gone
     Index("jobs_by_suite", "repo", "suite", "created_at"),
     Index("jobs_by_pr", "repo", "pr"),
     Index("jobs_by_state", "state"),
@@ -141,6 +143,11 @@ scores = Table(
     sqlite_with_rowid=False,
 )
 
+# What finished jobs have counted: a key's draws up to slot `last`, with these checks. The rest is not shown.
+counted = Table(
+    "counted", metadata, _key("key"), _key("checks"), _required("last", Integer), sqlite_with_rowid=False
+)
+
 outputs = Table(
     "outputs",
     metadata,
@@ -164,6 +171,9 @@ replies = Table(
 
 # Plans, references and source files, compressed and stored once by content.
 blobs = Table("blobs", metadata, _key("id"), _required("body", LargeBinary))
+
+# When a job last needed a request, a check or a blob. Retention counts from then.
+last_used = Table("last_used", metadata, _key("key"), _required("at", Double), sqlite_with_rowid=False)
 
 builds = Table(
     "builds",

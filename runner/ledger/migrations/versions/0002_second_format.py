@@ -1,0 +1,53 @@
+"""The second format. Each change is a function of its own."""
+
+import time
+import zlib
+
+import orjson
+from alembic import op
+from sqlalchemy import Boolean, Column, Double, Integer, Text, false, text
+
+revision = "0002"
+down_revision = "0001"
+
+
+def upgrade() -> None:
+    _add_retention()
+    _add_counted()
+
+
+def _add_retention() -> None:
+    op.add_column("jobs", Column("pruned", Boolean, nullable=False, server_default=false()))
+    op.create_table(
+        "last_used",
+        Column("key", Text, primary_key=True),
+        Column("at", Double, nullable=False),
+        sqlite_with_rowid=False,
+    )
+    keys = "SELECT key FROM requests UNION SELECT key FROM checks UNION SELECT id FROM blobs"
+    op.execute(text(f"INSERT INTO last_used SELECT key, :now FROM ({keys}) AS k").bindparams(now=time.time()))
+
+
+def _add_counted() -> None:
+    """A finished job counted what had been drawn for its plan when it ended."""
+    op.create_table(
+        "counted",
+        Column("key", Text, primary_key=True),
+        Column("checks", Text, primary_key=True),
+        Column("last", Integer, nullable=False),
+        sqlite_with_rowid=False,
+    )
+    ledger = op.get_bind()
+    add = text(
+        "INSERT INTO counted SELECT key, :checks, max(slot) FROM draws "
+        "WHERE key = :key AND created_at <= :ended GROUP BY key"
+    )
+    plans = text("SELECT plan, max(finished_at) FROM jobs WHERE state = 'done' GROUP BY plan ORDER BY 2 DESC")
+    seen: set[tuple[str, str]] = set()
+    for plan, ended in ledger.execute(plans).all():
+        body = ledger.scalar(text("SELECT body FROM blobs WHERE id = :plan"), {"plan": plan})
+        sides = orjson.loads(zlib.decompress(body))["sides"].values()
+        new = {(key, " ".join(checks)) for side in sides for _, key, checks, _ in side["rows"]} - seen
+        seen |= new
+        if new:
+            ledger.execute(add, [{"key": key, "checks": checks, "ended": ended} for key, checks in new])
