@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
 from runner.errors import Unavailable
 from runner.git.commands import Git, GitFailed
@@ -20,6 +20,8 @@ _SETTINGS = {
     "http.lowSpeedLimit": "1000",
     "http.lowSpeedTime": "60",
 }
+# The password is a setting too, so that it stands in no command line.
+_PASSWORD_HELPER = "!f() { printf password=; git config fairdraw.password; }; f"
 
 
 class Mirror:
@@ -28,7 +30,7 @@ class Mirror:
         self._url = url
         self._folder = folder.absolute()
         self.git = Git(self._folder, bare=True)
-        self._fetcher = Git(self._folder, bare=True, settings=_SETTINGS | {"remote.origin.url": url})
+        self._fetcher = Git(self._folder, bare=True, settings=_SETTINGS | _remote_settings(url))
         if not (self._folder / "objects").exists():
             self._folder.mkdir(parents=True, exist_ok=True)
             with self._lock():
@@ -59,10 +61,18 @@ class Mirror:
 
     def _fetch_all(self) -> str:
         try:
+            if not self.git.text("for-each-ref", "--count=1"):
+                self._match_object_format()
             self._fetcher.text(*_FETCH, "--prune", "origin", *_REFSPECS)
         except GitFailed as failure:
             return _without_credentials(failure.complaint, self._url)
         return ""
+
+    def _match_object_format(self) -> None:
+        """A mirror starts as SHA-1, and can change to the remote's SHA-256 while it is empty."""
+        if re.match(r"[0-9a-f]{64}\t", self._fetcher.text("ls-remote", "--heads", "origin")):
+            self.git.text("config", "core.repositoryFormatVersion", "1")
+            self.git.text("config", "extensions.objectFormat", "sha256")
 
     def _clear_ref_locks(self) -> None:
         """A fetch that was killed leaves lock files, which would fail every later one."""
@@ -86,6 +96,26 @@ class Mirror:
         draft = self._folder / "fetch-draft"
         draft.write_text(f"{number} {text}", "utf-8")
         draft.replace(self._folder / f"fetch-{name}")
+
+
+def _remote_settings(url: str) -> dict[str, str]:
+    """The address without its login, because git passes it to a program as an argument that all can see.
+
+    A credential helper gives the login to that host alone. An extra header would follow a redirect.
+    """
+    address = urlsplit(url)
+    if address.scheme not in ("http", "https") or address.username is None:
+        return {"remote.origin.url": url}
+    host = address.netloc.rpartition("@")[2]
+    return {
+        "remote.origin.url": address._replace(netloc=host).geturl(),
+        # The empty value turns off the machine's own helpers, which would save the password.
+        **({"credential.helper": ""} if address.password else {}),
+        # git sends no login without a name. Hosts that take `:token@` ignore the name.
+        f"credential.{address.scheme}://{host}.username": unquote(address.username) or "git",
+        f"credential.{address.scheme}://{host}.helper": _PASSWORD_HELPER,
+        "fairdraw.password": unquote(address.password or ""),
+    }
 
 
 def _without_credentials(message: str, url: str) -> str:

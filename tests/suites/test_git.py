@@ -1,3 +1,4 @@
+import base64
 import os
 import signal
 import subprocess
@@ -5,7 +6,8 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
@@ -191,22 +193,65 @@ def test_a_process_waits_for_anothers_fetch_and_then_sees_the_later_push(origin,
     assert (second.communicate()[0].strip(), first.returncode) == (pushed, 0)
 
 
-def test_a_failed_fetch_shows_and_stores_no_credentials(tmp_path, monkeypatch):
-    class Broken(BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.send_error(500)
+@contextmanager
+def git_host(origin, login=None, redirect=None):
+    """Serves the repository over HTTP. Gives the host, and the logins that were sent to it."""
+    origin.git("update-server-info")
+    logins = set()
 
-    monkeypatch.setenv("no_proxy", "*")
-    with HTTPServer(("127.0.0.1", 0), Broken) as server:
+    class Handler(SimpleHTTPRequestHandler):
+        def do_GET(self):
+            given = base64.b64decode(self.headers.get("Authorization", "")[6:]).decode()
+            logins.add(given)
+            if given == login:
+                return super().do_GET()
+            self.send_response(302 if redirect else 401)
+            self.send_header("Location", f"http://{redirect}{self.path}")
+            self.send_header("WWW-Authenticate", "Basic")
+            return self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), partial(Handler, directory=origin.path)) as server:
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        url = f"http://s3cret-user:s3cret-word@127.0.0.1:{server.server_port}/app.git?key=s3cret-key"
         try:
-            with pytest.raises(Unavailable, match=r"cannot be fetched.*500") as caught:
-                Repository.mirror(url, tmp_path, "main").refresh()
+            yield f"127.0.0.1:{server.server_port}", logins
         finally:
             server.shutdown()
-    assert "s3cret" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("typed", "sent"),
+    [("ada:s3cret%40%27$x", "ada:s3cret@'$x"), ("s3cret", "s3cret:"), (":s3cret", "git:s3cret")],
+)
+def test_a_login_reaches_its_host_and_no_command_line_or_file(origin, tmp_path, monkeypatch, typed, sent):
+    monkeypatch.setenv("no_proxy", "*")
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+    monkeypatch.setenv("GIT_TRACE", str(tmp_path / "commands"))
+    with git_host(origin, sent) as (host, _):
+        mirror = Repository.mirror(f"http://{typed}@{host}/.git", tmp_path / "mirror", "main")
+        mirror.refresh()
+    assert mirror.trusted_tip() == origin.git("rev-parse", "HEAD")
+    assert "git-remote-http" in (tmp_path / "commands").read_text()
     assert not any(b"s3cret" in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+
+
+def test_a_login_follows_no_redirect_and_is_not_in_the_error(origin, tmp_path, monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+    with git_host(origin) as (other, logins), git_host(origin, redirect=other) as (host, _):
+        url = f"http://s3cret-user:s3cret-word@{host}/.git?key=s3cret-key"
+        with pytest.raises(Unavailable, match="cannot be fetched") as caught:
+            Repository.mirror(url, tmp_path / "mirror", "main").refresh()
+    assert logins == {""}
+    assert "s3cret" not in str(caught.value)
+
+
+def test_a_mirror_of_a_sha256_repository(tmp_path):
+    origin = ScratchRepo(tmp_path / "outer")
+    origin.git("init", "--quiet", "--object-format=sha256", "--initial-branch=main", "../origin")
+    sha = ScratchRepo(tmp_path / "origin").commit({"a.txt": "one"})
+    mirror = Repository.mirror(str(tmp_path / "origin"), tmp_path / "mirror", "main")
+    mirror.refresh()
+    assert (len(sha), mirror.trusted_tip(), mirror.tree(sha).read("a.txt")) == (64, sha, b"one")
 
 
 @pytest.mark.parametrize(
