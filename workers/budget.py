@@ -19,10 +19,11 @@ class Spend:
     """Running totals, so that writing them twice does no harm."""
 
     granted: int = 0
-    used: int = 0
+    used: int = 0  # counts against the budget: the most that finished calls can have cost
+    cost: int = 0  # is shown: what all calls, those in flight too, are likely to cost
     calls: int = 0
     retries: int = 0
-    unpriced_calls: int = 0
+    estimated_calls: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,10 +33,9 @@ class Grant:
 
 
 class Budget:
-    def __init__(self, ask: Callable[[int, int], Awaitable[Grant]], *, strict: bool) -> None:
-        """`ask(need, wish)` gets at least `need` or nothing. A `strict` budget refuses unpriced models."""
+    def __init__(self, ask: Callable[[int, int], Awaitable[Grant]]) -> None:
+        """`ask(need, wish)` gets at least `need` or nothing."""
         self.spend = Spend()
-        self.strict = strict
         self.closed: Halt | None = None
         self._ask = ask
         self._reserved = 0

@@ -38,7 +38,6 @@ class Order:
     repo: str
     access: Access
     urgent: bool
-    strict: bool
     folder: str
     models: list[str]
     sides: dict[str, SideOrder]

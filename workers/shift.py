@@ -46,7 +46,7 @@ class Shift:
         self._place = place
         self._ask = place.recorder.ask
         self._account = secrets.token_hex(8)
-        self._budget = Budget(self._grant, strict=order.strict)
+        self._budget = Budget(self._grant)
         self._caller = Caller(place.providers, self._budget, job=order.job, urgent=order.urgent)
         self._equipment = Equipment(
             TargetContext(

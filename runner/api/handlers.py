@@ -47,19 +47,21 @@ from runner.views.tokens import NewToken, Token, TokenList, TokenRequest
 def post_job(call: Call, request: JobRequest) -> Job:
     from runner.jobs.post import post_job
 
-    return _posted(call, *post_job(call.service, _with_visible_outputs(call, request)))
+    return _posted(
+        call, *post_job(call.service, _with_visible_outputs(call, request), admin=call.caller.role == "admin")
+    )
 
 
 def post_calibration(call: Call, request: CalibrationRequest) -> Job:
     from runner.jobs.calibrate import post_calibration
 
-    return _posted(call, *post_calibration(call.service, request))
+    return _posted(call, *post_calibration(call.service, request, admin=call.caller.role == "admin"))
 
 
 def check(call: Call, request: JobRequest) -> Estimate:
     from runner.queries.check import check_suite
 
-    return check_suite(call.service, _with_visible_outputs(call, request))
+    return check_suite(call.service, _with_visible_outputs(call, request), admin=call.caller.role == "admin")
 
 
 def _posted(call: Call, job: Job, created: bool) -> Job:

@@ -62,6 +62,7 @@ def progress_bar() -> Iterator[Progress]:
         nonlocal next_line
         done, total = job["progress"]["done"], job["progress"]["total"]
         cost = "cost unknown" if job["cost_usd"] is None else f"${job['cost_usd']:.2f}"
+        cost = f"about {cost}" if job.get("cost_estimated") else cost
         figures = f"{done:,}/{total:,} draws, {cost}"
         if terminal:
             bar = "#" * (_BAR_WIDTH * min(done, total) // max(total, 1))

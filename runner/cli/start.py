@@ -20,7 +20,6 @@ target:
   model: {model}
   system: Answer in one short sentence.
   prompt: "{{{{ question }}}}"
-  params: {{max_tokens: 200}}         # lets the budget bound the cost of each call
 scorers:
   - {{type: contains, value: "{{{{ answer }}}}"}}
 repeats: 3
@@ -50,11 +49,11 @@ def demo() -> None:
 
 
 @click.command()
-@click.option("--model", default="openai/gpt-4.1-mini", show_default=True, metavar="PROVIDER/MODEL")
+@click.option("--model", default="openai/gpt-5.4-mini", show_default=True, metavar="PROVIDER/MODEL")
 def init(model: str) -> None:
     """Start a suite in this folder."""
     if not re.fullmatch(r"[\w.-]+/[!-~]+", model):
-        raise BadInput(f"--model is written PROVIDER/MODEL, such as openai/gpt-4.1-mini, not {model!r}")
+        raise BadInput(f"--model is written PROVIDER/MODEL, such as openai/gpt-5.4-mini, not {model!r}")
     name = re.sub(r"[^a-z0-9]+", "-", Path.cwd().name.lower()).strip("-") or "evals"
     suite = _SUITE.format(name=json.dumps(name), model=json.dumps(model))
     _write_new({Path("fairdraw.yaml"): suite, Path("evals/cases.jsonl"): _CASES})

@@ -1,31 +1,29 @@
-"""A job's budget, and whether its models can be called and priced."""
-
-from typing import NamedTuple
+"""A job's budget, and whether its models can be called."""
 
 from runner.errors import BadInput
 from runner.ledger.spend import nanos
-from runner.plan.model import BASELINE, CANDIDATE, OLD_INSTRUMENT, Plan
+from runner.plan.commits import Revision
+from runner.plan.model import CANDIDATE, OLD_INSTRUMENT, Plan
 from runner.service import Service
 from runner.settings import RepoSettings
-from workers.providers.settings import check_model, price_of
+from workers.providers.settings import check_model
 
 DEFAULT_BUDGET_USD = 10.0
 
 
-class JobBudget(NamedTuple):
-    amount: int
-    strict: bool  # somebody set it, so a call that has no price cannot be made
+def budget_for(settings: RepoSettings, revision: Revision, asked: float | None, *, admin: bool) -> int:
+    """In nanodollars. Anyone may go below the trusted branch's budget, and only an admin above it."""
+    # A suite that the trusted branch lacks is its own policy, and must not set its own limit.
+    vouched = revision.working_tree or revision.on_trusted or revision.policy is not revision.own
+    trusted = revision.policy.suite.budget_usd if vouched else None
+    limit = next(usd for usd in (trusted, settings.job_budget_usd, DEFAULT_BUDGET_USD) if usd is not None)
+    if admin and asked is not None:
+        limit = asked
+    wanted = revision.own.suite.budget_usd if asked is None else asked
+    return nanos(min(usd for usd in (wanted, limit, settings.job_budget_usd) if usd is not None))
 
 
-def budget_for(settings: RepoSettings, *asked: float | None) -> JobBudget:
-    """The first of `asked` that is set, held to the settings."""
-    cap = settings.job_budget_usd
-    chosen = next((amount for amount in (*asked, cap) if amount is not None), None)
-    amount = DEFAULT_BUDGET_USD if chosen is None else chosen if cap is None else min(chosen, cap)
-    return JobBudget(nanos(amount), chosen is not None or settings.daily_budget_usd is not None)
-
-
-def vet_models(service: Service, plan: Plan, budget: JobBudget) -> None:
+def vet_models(service: Service, plan: Plan) -> None:
     """Refuse what the candidate cannot call. Any other side then falls back on its stored draws."""
     for name, side in plan.sides.items():
         called = side.judges if name in OLD_INSTRUMENT or not plan.repeats else side.models + side.judges
@@ -36,13 +34,3 @@ def vet_models(service: Service, plan: Plan, budget: JobBudget) -> None:
                 if name == CANDIDATE:
                     raise BadInput(str(error)) from None
                 side.problem = side.problem or str(error)
-                continue
-            if budget.strict and not side.problem and price_of(service.providers, model) is None:
-                provider, _, short = model.partition("/")
-                unpriced = (
-                    f"{model} has no known price, so a dollar budget cannot be held. Set "
-                    f'`prices."{short}"` under [providers.{provider}] in the settings, or remove the budget.'
-                )
-                if name in (CANDIDATE, BASELINE):
-                    raise BadInput(unpriced)
-                side.problem = unpriced

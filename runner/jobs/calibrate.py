@@ -28,7 +28,7 @@ from workers.ledger import DrawRow
 _SAMPLES = 2  # of each output, to see whether the judge agrees with itself
 
 
-def post_calibration(service: Service, request: CalibrationRequest) -> tuple[Job, bool]:
+def post_calibration(service: Service, request: CalibrationRequest, *, admin: bool) -> tuple[Job, bool]:
     planner = Planner(service, Revision(service, request))
     revision, sides = planner.revision, planner.sides
     version = sides.versions.of(revision.own, revision.sha)
@@ -57,7 +57,7 @@ def post_calibration(service: Service, request: CalibrationRequest) -> tuple[Job
         return Plan("calibration", 0, 0, {CANDIDATE: side}, sides.panels, cases, labels=labels)
 
     identity = key_of("calibration", request.repo, revision.path, [tuple(row) for row in rows], labels)
-    budget = budget_for(planner.settings, request.budget_usd, revision.own.suite.budget_usd)
+    budget = budget_for(planner.settings, revision, request.budget_usd, admin=admin)
     return submit(Posting(planner, identity, budget, make_plan))
 
 

@@ -13,6 +13,7 @@ import orjson
 
 from runner.jobs.readings import NOTHING, Reading, tally
 from runner.jobs.stage import NoResult, Stage
+from runner.ledger.draws import count_cut_off
 from runner.plan.instrument import configuration_of, instrument_of
 from runner.plan.model import BASELINE, CANDIDATE, Row
 from runner.stats.distributions import Mask
@@ -98,6 +99,7 @@ class Measures:
     def fields(self, floor: Floor | None, notes: Iterable[str] = ()) -> dict[str, Any]:
         """The fields of `Measured`."""
         whole, readings = estimate(self.tally, floor), self.stage.readings(CANDIDATE)
+        slots = [(row.key, slot) for row in self.rows for slot in readings[row.case].scores]
         return {
             "mean": whole.mean,
             "stderr": whole.stderr,
@@ -107,6 +109,7 @@ class Measures:
             "cases": len(self.rows),
             "errored_draws": int(self.tally.errored.sum()),
             "unscored_draws": sum(readings[row.case].unscored for row in self.counted),
+            "cut_off_draws": count_cut_off(self.stage.tx, slots),
             **self._breakdown(),
             "instrument": self.instrument,
             "epoch": self.epoch,

@@ -36,6 +36,4 @@ def order_of(job: JobRow, access: Access) -> Order:
     stored: dict[str, Any] = orjson.loads(job.work_order)
     sides = {name: SideOrder(**side) for name, side in stored["sides"].items()}
     folder = job.suite.rpartition("/")[0]
-    return Order(
-        job.id, job.run, job.repo, access, job.kind == "evaluate", job.strict, folder, stored["models"], sides
-    )
+    return Order(job.id, job.run, job.repo, access, job.kind == "evaluate", folder, stored["models"], sides)

@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 import orjson
 
 from runner.errors import BadInput, TooMany
-from runner.jobs.budgets import JobBudget, budget_for, vet_models
+from runner.jobs.budgets import budget_for, vet_models
 from runner.jobs.orders import work_order
 from runner.jobs.step import take_step
 from runner.ledger import batches, builds, jobs
@@ -35,20 +35,22 @@ _posting: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
 class Posting:
     planner: Planner
     identity: str
-    budget: JobBudget
+    budget: int  # nanodollars
     make_plan: Callable[[], Plan]
     pr: str | None = None
     scheduled: bool = False
 
 
-def post_job(service: Service, request: JobRequest, *, tick: str | None = None) -> tuple[Job, bool]:
+def post_job(
+    service: Service, request: JobRequest, *, tick: str | None = None, admin: bool = False
+) -> tuple[Job, bool]:
     """The job, and whether this post created it. `tick` names the occasion of a scheduled job."""
     if request.outputs_of and request.kind != "rescore":
         raise BadInput("outputs_of: only a job of kind `rescore` takes it")
     revision = Revision(service, request)
     planner = Planner(service, revision)
     pr = None if revision.on_trusted or request.kind != "evaluate" else request.pr
-    budget = budget_for(planner.settings, request.budget_usd, revision.own.suite.budget_usd)
+    budget = budget_for(planner.settings, revision, request.budget_usd, admin=admin)
     # A commit is known by its name, which spares a re-post the rendering. Files and stored outputs are not.
     plan = planner.plan(request) if revision.working_tree or request.kind == "rescore" else None
     if tick:
@@ -96,9 +98,9 @@ def _existing(service: Service, posting: Posting) -> JobRow | None:
         with service.db.write() as tx:
             tx.execute(jobs_table.update().where(_j.id == row.id).values(identity=row.id))
         return None
-    if row and row.state in ACTIVE and posting.budget.amount > row.budget and posting.budget.strict:
+    if row and row.state in ACTIVE and posting.budget > row.budget:
         with service.db.write() as tx:
-            jobs.update_active(tx, row.id, row.run, budget=posting.budget.amount)
+            jobs.update_active(tx, row.id, row.run, budget=posting.budget)
     return row
 
 
@@ -115,14 +117,13 @@ def _start(service: Service, posting: Posting) -> tuple[JobRow, bool]:
     if waiting >= service.settings.max_queued_jobs:
         raise TooMany(f"{repo} already has {waiting} unfinished jobs; post again when some are done")
     plan = posting.make_plan()
-    vet_models(service, plan, budget)
+    vet_models(service, plan)
     planner.sides.store(service.db, _kept(plan, planner.revision))
     run = {
         "state": "queued",
         "error": None,
         "finished_at": None,
-        "budget": budget.amount,
-        "strict": budget.strict,
+        "budget": budget,
         "plan": plans.store(service.db, plan),
         "work_order": work_order(plan),
         "memory": "{}",

@@ -170,6 +170,13 @@ def outputs(tx: Transaction, slots: Collection[tuple[str, int]]) -> dict[tuple[s
     }
 
 
+def count_cut_off(tx: Transaction, slots: Collection[tuple[str, int]]) -> int:
+    """How many of these outputs ended at the token limit."""
+    # Quotes inside an output's text are escaped, so only the field itself can match.
+    cut = _o.output.contains('"finish_reason":"length"')
+    return len({*map(tuple, tx.bulk([_o.key, _o.slot], _these(tx, _o, slots), cut))} & set(slots))
+
+
 def reasons(
     tx: Transaction, slots: Collection[tuple[str, int]], pins: Mapping[str, str]
 ) -> dict[tuple[str, int, str], str]:

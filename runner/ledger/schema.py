@@ -62,7 +62,6 @@ jobs = Table(
     _counter("reused"),
     _counter("saved"),
     Column("budget", BigInteger),
-    _required("strict", Boolean),  # somebody set the budget, so unpriced models are refused
     _required("created_at", Double),
     Column("finished_at", Double),
     _required("alerts_due", Boolean),
@@ -186,7 +185,7 @@ builds = Table(
     _required("since", Double),
 )
 
-# One row for each worker of a job. What was granted counts as spent until it is given back.
+# One row for each worker of a job. `granted` and `used` count against the budget; `cost` is shown.
 spend = Table(
     "spend",
     metadata,
@@ -198,8 +197,9 @@ spend = Table(
     _counter("used"),
     _counter("calls"),
     _counter("retries"),
-    _counter("unpriced_calls"),
+    _counter("estimated_calls"),
     _required("until", Double),
+    Column("cost", BigInteger),  # null where format 0001 knew no price
     Index("spend_by_job", "job"),
     Index("spend_by_time", "repo", "until"),
 )

@@ -1,5 +1,6 @@
 """Budgets: what each worker was granted for a job, and what it has used."""
 
+from collections.abc import Collection
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ DAY = 86_400
 
 _s = spend.c
 _TOTALS = "used = excluded.used, calls = excluded.calls, retries = excluded.retries, "
-_TOTALS += "unpriced_calls = excluded.unpriced_calls"
+_TOTALS += "estimated_calls = excluded.estimated_calls, cost = excluded.cost"
 # A grant and a grouped write can pass each other, and the older totals must not win.
 _IF_NEWER = "WHERE excluded.used >= spend.used AND excluded.calls >= spend.calls"
 _COMMITTED = sa.case((_s.granted > _s.used, _s.granted), else_=_s.used)
@@ -24,6 +25,12 @@ class Account(NamedTuple):
     job: str
     repo: str
     lease_seconds: float
+
+
+class JobCost(NamedTuple):
+    usd: float | None = 0.0
+    estimated: bool = False
+    calls: int = 0
 
 
 def nanos(dollars: float) -> int:
@@ -42,9 +49,17 @@ def day_of(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).date().isoformat()
 
 
-def cost(tx: Transaction) -> sa.ColumnElement[int]:
-    """A worker that died may have spent all that it held."""
-    return sa.case((_s.until < tx.clock, _COMMITTED), else_=_s.used)
+def costs(tx: Transaction, job_ids: Collection[str]) -> dict[str, JobCost]:
+    died = (_s.until < tx.clock) & (_s.granted > _s.used)
+    guesses = _s.estimated_calls + sa.case((died, 1), else_=0)
+    sums = map(sa.func.sum, (_s.cost, guesses, _s.calls))
+    totals = sa.select(_s.job, sa.func.count() > sa.func.count(_s.cost), *sums)
+    return {
+        job: JobCost(None if unknown else dollars(cost), bool(guessed), int(calls))
+        for job, unknown, cost, guessed, calls in tx.execute(
+            totals.where(_s.job.in_(job_ids)).group_by(_s.job)
+        )
+    }
 
 
 def report(tx: Transaction, account: Account, totals: Spend) -> None:
@@ -53,8 +68,9 @@ def report(tx: Transaction, account: Account, totals: Spend) -> None:
         totals.used,
         totals.calls,
         totals.retries,
-        totals.unpriced_calls,
+        totals.estimated_calls,
         tx.now + account.lease_seconds,
+        totals.cost,
     )
     tx.insert_new(spend, [row + counts], f"DO UPDATE SET {_TOTALS}, until = excluded.until {_IF_NEWER}")
 
@@ -86,17 +102,20 @@ def _decide(
         taken, returnable = (int(total or 0) for total in tx.execute(others).one())
         left = limit - taken - totals.granted
         if left + returnable < need:
-            return Grant(0, _refusal(name, advice, limit, max(0, left + returnable), need))
+            shown = tx.scalar(sa.select(sa.func.sum(_s.cost)).where(scope))
+            return Grant(0, _refusal(name, advice, limit, int(shown or 0), max(0, left + returnable), need))
         short |= left < need
         amount = min(amount, max(need, left // 4))  # leave some for the other workers
     return Grant(0 if short else amount)
 
 
-def _refusal(name: str, advice: str, limit: int, left: int, need: int) -> str:
+def _refusal(name: str, advice: str, limit: int, cost: int, left: int, need: int) -> str:
     message = (
         f"{name} of {money(limit)} has {money(left)} left, and the next call could cost "
         f"{money(need)}. {advice}: what was paid for is kept."
     )
+    if (held := limit - left - cost) > limit // 10:
+        message += f" {money(held)} is held back for calls whose cost the provider never reported."
     if need > limit // 10:
-        message += " That worst case follows `max_tokens` in `params`, and is high without it."
+        message += " A lower `max_tokens` in `params` lowers what a call could cost."
     return message

@@ -23,12 +23,12 @@ from workers.providers.settings import worst_case
 _PRICED_CASES = 200  # the worst case is worked out on this many, and scaled
 
 
-def check_suite(service: Service, request: JobRequest) -> Estimate:
+def check_suite(service: Service, request: JobRequest, *, admin: bool) -> Estimate:
     revision = Revision(service, request)
     planner, suite = Planner(service, revision), revision.own.suite
     plan = planner.plan(request)
-    budget = budget_for(planner.settings, request.budget_usd, suite.budget_usd)
-    vet_models(service, plan, budget)
+    budget = budget_for(planner.settings, revision, request.budget_usd, admin=admin)
+    vet_models(service, plan)
     drawn = [side for name, side in plan.sides.items() if name not in OLD_INSTRUMENT and not side.problem]
     rows = list({row.key: row._replace(case=row.key) for side in drawn for row in side.rows}.values())
     configurations = [
@@ -68,7 +68,7 @@ def check_suite(service: Service, request: JobRequest) -> Estimate:
         worst_cost_usd=None
         if None in worst or not plan.candidate.models
         else dollars(sum(filter(None, worst)) * scale),
-        budget_usd=dollars(budget.amount),
+        budget_usd=dollars(budget),
         detectable_drop_by_repeats={
             k: detectable_drop(floor.floor, floor.mean, floor.summary["cases"], k) for k in REPEATS_SHOWN
         }
@@ -77,9 +77,7 @@ def check_suite(service: Service, request: JobRequest) -> Estimate:
         floor_stale=bool(floor and floor.stale),
         notes=[
             *plan.notes,
-            *_advice(
-                plan.tolerance is not None and BASELINE in plan.sides, worst, budget.amount, floor is not None
-            ),
+            *_advice(plan.tolerance is not None and BASELINE in plan.sides, worst, budget, floor is not None),
         ],
     )
 

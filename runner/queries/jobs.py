@@ -12,7 +12,6 @@ from runner.ledger.database import Transaction
 from runner.ledger.jobs import JobRow
 from runner.ledger.schema import decisions
 from runner.ledger.schema import jobs as jobs_table
-from runner.ledger.schema import spend as spend_table
 from runner.service import Service
 from runner.views.base import State
 from runner.views.jobs import Job, JobList, ListedJob, Progress
@@ -25,7 +24,7 @@ from runner.views.results import (
     Result,
 )
 
-_j, _s = jobs_table.c, spend_table.c
+_j = jobs_table.c
 _RESULTS: dict[str, type[Result]] = {
     "evaluate": EvaluationResult,
     "noise_floor": FloorResult,
@@ -92,15 +91,12 @@ def list_jobs(
 
 def _summaries(tx: Transaction, rows: Sequence[JobRow]) -> list[dict[str, Any]]:
     """A job that has never started has no spend to look up."""
-    spent = {}
-    if started := [row.id for row in rows if row.state != "queued" or row.run]:
-        sums = [sa.func.sum(column) for column in (spend.cost(tx), _s.calls, _s.unpriced_calls)]
-        totals = sa.select(_s.job, *sums).where(_s.job.in_(started)).group_by(_s.job)
-        spent = {job: figures for job, *figures in tx.execute(totals)}
-    return [_summary(row, *spent.get(row.id, (0, 0, 0))) for row in rows]
+    started = [row.id for row in rows if row.state != "queued" or row.run]
+    costs = spend.costs(tx, started) if started else {}
+    return [_summary(row, costs.get(row.id, spend.JobCost())) for row in rows]
 
 
-def _summary(row: JobRow, cost: int, calls: int, unpriced: int) -> dict[str, Any]:
+def _summary(row: JobRow, cost: spend.JobCost) -> dict[str, Any]:
     named = (
         "id",
         "kind",
@@ -117,9 +113,10 @@ def _summary(row: JobRow, cost: int, calls: int, unpriced: int) -> dict[str, Any
     )
     return {name: getattr(row, name) for name in named} | {
         "progress": Progress(done=min(row.done, row.total), total=row.total),
-        "cost_usd": None if unpriced else spend.dollars(cost),
-        "budget_usd": None if unpriced else spend.dollars(row.budget),
-        "calls": int(calls),
+        "cost_usd": cost.usd,
+        "cost_estimated": cost.estimated,
+        "budget_usd": None if cost.usd is None else spend.dollars(row.budget),
+        "calls": cost.calls,
         "reused_draws": row.reused,
         "saved_usd": spend.dollars(row.saved),
         "created_at": moment(row.created_at),

@@ -100,7 +100,7 @@ def _series(tx: Transaction, repo: str, suite: str) -> list[SeriesPoint]:
 def _spend(tx: Transaction, repo: str, suite: str) -> list[DaySpend]:
     s = spend_table.c
     recent = (_j.repo == repo, _j.suite == suite, _j.created_at > tx.now - _DAYS * spend.DAY)
-    by_day = sa.select(s.day, sa.func.sum(spend.cost(tx))).join_from(jobs_table, spend_table, s.job == _j.id)
+    by_day = sa.select(s.day, sa.func.sum(s.cost)).join_from(jobs_table, spend_table, s.job == _j.id)
     cost = dict(tx.execute(by_day.where(*recent).group_by(s.day)).tuples().all())
     saved: Counter[str] = Counter()
     for created_at, amount in tx.bulk([_j.created_at, _j.saved], *recent):

@@ -30,7 +30,7 @@ def totals(service: Service) -> Totals:
             sa.select(count(), count(batches.c.holder)).where(batches.c.side.is_not(None))
         ).one()
         calls, retries, used = tx.execute(
-            sa.select(total(spend.c.calls), total(spend.c.retries), total(spend.c.used))
+            sa.select(total(spend.c.calls), total(spend.c.retries), total(spend.c.cost))
         ).one()
         expiries = marks.get(tx, EXPIRIES)
     return Totals(

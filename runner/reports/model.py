@@ -20,8 +20,13 @@ __all__ = ["DIFF_LIMIT", "Report", "build_report", "diff_filter"]
 DIFF_LIMIT = 100
 WORST_SHOWN = 10
 _RAISING_A_BUDGET = (
-    "To go on, run again with a higher --budget-usd, or budget_usd in the suite. "
-    "The settings' job_budget_usd and daily_budget_usd cap both."
+    "To go on, raise budget_usd in the suite on the trusted branch, or run again with a higher "
+    "--budget-usd, which needs an admin's token on a service. The settings' job_budget_usd and "
+    "daily_budget_usd cap both."
+)
+_ESTIMATED = (
+    "The cost is an estimate: a model has no known price, or the usage of some calls was never reported. "
+    "To give a model its price, set `prices` for its provider in the settings."
 )
 
 
@@ -145,5 +150,6 @@ def _cost(job: Job) -> Section:
     if job.reused_draws:
         saved = f", which saved {dollars(job.saved_usd)}" if job.saved_usd else ""
         line += f" Reused {count(job.reused_draws, 'stored draw')}{saved}."
+    estimated = [_ESTIMATED] if job.cost_estimated and job.cost_usd is not None else []
     advice = [_RAISING_A_BUDGET] if job.state == "over_budget" else []
-    return Section("cost", "Cost", lines=[line, *advice])
+    return Section("cost", "Cost", lines=[line, *estimated, *advice])

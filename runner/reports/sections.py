@@ -53,7 +53,21 @@ def scores(
         f"The {name.lower()} can no longer run: {o.problem}" for name, o in others.items() if o.problem
     ]
     table = Table(header, rows, figures=range(1, len(header)))
-    return Section("scores", "Score", table, lines=[_evidence(result), *lines, *problems, *result.notes])
+    return Section(
+        "scores",
+        "Score",
+        table,
+        lines=[_evidence(result), *_cut_off(result), *lines, *problems, *result.notes],
+    )
+
+
+def _cut_off(result: Measured) -> Iterator[str]:
+    if result.cut_off_draws:
+        yield (
+            f"The token limit cut off {count(result.cut_off_draws, 'output')}, scored as far as it got. "
+            "A model's reasoning counts against the limit, and can leave no answer at all. "
+            "Raise `max_tokens` in `params`, or remove it."
+        )
 
 
 def _evidence(result: Measured) -> str:

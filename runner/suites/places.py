@@ -64,7 +64,7 @@ class Place:
                 if found["loc"][-1] in ("temperature", "max_tokens", "top_p", "seed"):
                     text = "belongs under `params`"
             elif found["type"] == "string_pattern_mismatch" and found["loc"][-1] == "model":
-                text = "is written PROVIDER/MODEL, such as openai/gpt-4.1-mini"
+                text = "is written PROVIDER/MODEL, such as openai/gpt-5.4-mini"
             elif found["type"] == "missing":
                 text = "this key is required"
             elif found["input"] is None and found["type"].endswith("_type"):

@@ -38,7 +38,7 @@ class SpecReader:
     def target(self, place: Place) -> TargetSpec:
         spec = self._inline_all(place, self.target_files)
         if not isinstance(spec, dict):
-            raise place.problem("should be a mapping, such as {model: openai/gpt-4.1-mini, prompt: ...}")
+            raise place.problem("should be a mapping, such as {model: openai/gpt-5.4-mini, prompt: ...}")
         with place.checking():
             return target_for(_options(spec))
 

@@ -33,7 +33,8 @@ class JobSummary(View):
     state: State
     error: str | None
     progress: Progress
-    cost_usd: float | None = Field(description="Null where a model has no known price")
+    cost_usd: float | None = Field(description="Null only for an unpriced job of release 0.1.0")
+    cost_estimated: bool = Field(False, description="Some call's price or usage is not known")
     budget_usd: float | None
     calls: int
     reused_draws: int

@@ -149,19 +149,11 @@ def test_bad_input_names_its_cause_before_any_spend(app):
         (json.dumps(suite("{{ topic }}")), "topic"),
         (json.dumps(suite(scorers=[{"type": "contains", "value": "{{ question[99:] }}"}])), "cases.jsonl"),
         (json.dumps(suite(target={"model": "keyed/small", "prompt": "x"})), "UNSET"),
-        (json.dumps(suite(target={"model": "lab/unpriced", "prompt": "x"}, budget_usd=1)), "price"),
         (None, "fairdraw.yaml"),
     ]:
         reply = app.post(app.commit({"fairdraw.yaml": text}))
         assert (reply.status, cause in reply.text) == (422, True), reply.text
     assert app.calls() == {}
-
-
-def test_an_unpriced_model_runs_with_unknown_cost(app):
-    app.fake.answer = lambda call: "right"
-    app.push(suite(target={"model": "lab/unpriced", "prompt": "{{ question }}"}), rows(2))
-    job = app.finish()
-    assert (job["state"], job["cost_usd"]) == ("done", None)
 
 
 def test_export_has_every_output_and_score(app):

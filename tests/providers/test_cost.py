@@ -84,18 +84,8 @@ async def test_a_reply_dearer_than_its_reservation_raises_the_later_ones(fake):
     assert fake.bill_usd == 0.09
 
 
-async def test_an_unpriced_model_runs_with_unknown_cost(fake):
-    budget = budget_of(0)
-    async with calling(fake, budget) as caller:
-        assert (await caller.chat("lab/org/other", ask())).cost is None
-    assert (fake.calls, budget.spend.unpriced_calls) == ({"org/other": 1}, 1)
-
-
-@pytest.mark.parametrize(
-    ("model", "dollars", "text"), [("other", 5, "no known price"), ("small", 0, "spent")]
-)
-async def test_a_budget_that_cannot_hold_stops_before_any_call(fake, model, dollars, text):
-    async with calling(fake, budget_of(dollars, strict=True)) as caller:
-        with pytest.raises(Halt, match=text) as caught:
-            await caller.chat(f"lab/{model}", ask())
+async def test_a_spent_budget_stops_before_any_call(fake):
+    async with calling(fake, budget_of(0)) as caller:
+        with pytest.raises(Halt, match="spent") as caught:
+            await caller.chat("lab/small", ask())
     assert (caught.value.cause, fake.total) == ("budget", 0)

@@ -12,12 +12,12 @@ def ask(text="hi", **more):
     return {"messages": [{"role": "user", "content": text}], **more}
 
 
-def budget_of(dollars=1000, *, strict=False):
+def budget_of(dollars=1000):
     async def grant(need, wish):
         left = round(dollars * NANO) - budget.spend.granted
         return Grant(left) if left >= need else Grant(0, "the budget is spent")
 
-    budget = Budget(grant, strict=strict)
+    budget = Budget(grant)
     return budget
 
 

@@ -85,12 +85,6 @@ class Caller:
         except ValueError as error:
             raise Halt("account" if name and provider in settings else "gone", str(error)) from None
         price = price_of(settings, model)
-        if price is None and self._budget.strict:
-            raise Halt(
-                "budget",
-                f"{model} has no known price, so a budget cannot hold: "
-                f'set prices."{name}" under [providers.{provider}] in the service settings',
-            )
         lines = (route.line for route in self._routes.values() if route.limiter is limiter)
         line = next(lines, None) or Line(self._job, self._urgent, lambda: self._budget.closed)
         route = self._routes[model] = Route(

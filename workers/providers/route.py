@@ -66,6 +66,7 @@ class Route:
                 self.limiter.release(self.line, ticket, bill.tokens)
         finally:
             self.budget.settle(bill.reserved, bill.cost)
+            self.budget.spend.cost += bill.cost
         self._failures = 0
         reply.latency = latency
         return reply
@@ -78,7 +79,7 @@ class Route:
         spend = self.budget.spend
         spend.calls += 1
         spend.retries += retry
-        spend.unpriced_calls += self.price is None
+        spend.estimated_calls += self.price is None
 
     def _receive(self, call: Call, bill: _Bill, status: int, headers: Mapping[str, str], raw: bytes) -> Reply:
         if status >= 300:

@@ -91,7 +91,7 @@ def check_model(providers: Mapping[str, ProviderSettings], model: str) -> None:
     """Raise `ValueError`, saying what to do, unless "provider/model" can be called."""
     name, _, rest = model.partition("/")
     if not name or not rest:
-        raise ValueError(f"model {model!r} must be written as provider/model, such as openai/gpt-5")
+        raise ValueError(f"model {model!r} must be written as provider/model, such as openai/gpt-5.4-mini")
     if name not in providers:
         raise ValueError(
             f"unknown provider {name!r} in model {model!r}: add it to the settings file (--config) under "

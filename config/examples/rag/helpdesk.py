@@ -6,7 +6,7 @@ import re
 import urllib.request
 from pathlib import Path
 
-MODEL = "gpt-4.1-mini"
+MODEL = "gpt-5.4-mini"
 SYSTEM = "Answer in one sentence from the passages alone. End with the id of your source, like [shipping]."
 CORPUS = [json.loads(line) for line in Path(__file__).with_name("corpus.jsonl").read_text().splitlines()]
 
@@ -23,7 +23,7 @@ def complete(prompt):
     messages = [{"role": "system", "content": SYSTEM}, {"role": "user", "content": prompt}]
     request = urllib.request.Request(
         f"{os.environ['OPENAI_BASE_URL']}/chat/completions",
-        data=json.dumps({"model": MODEL, "messages": messages, "max_tokens": 80}).encode(),
+        data=json.dumps({"model": MODEL, "messages": messages, "max_tokens": 2000}).encode(),
         headers={
             "Authorization": f"Bearer {os.environ['OPENAI_API_KEY']}",
             "Content-Type": "application/json",

@@ -4,7 +4,7 @@ import json
 
 from openai import OpenAI
 
-MODEL = "gpt-4.1-mini"
+MODEL = "gpt-5.4-mini"
 MOST_STEPS = 4
 SYSTEM = "You handle orders. Look an order up before you act on it, and cancel it only if it is still packed."
 ORDERS = {"A17": "packed", "B42": "shipped"}
@@ -40,7 +40,7 @@ def answer(case):
     messages = [{"role": "system", "content": SYSTEM}, {"role": "user", "content": case["message"]}]
     calls = []
     for _ in range(MOST_STEPS):
-        reply = client.chat.completions.create(model=MODEL, messages=messages, tools=TOOLS, max_tokens=200)
+        reply = client.chat.completions.create(model=MODEL, messages=messages, tools=TOOLS, max_tokens=2000)
         message = reply.choices[0].message
         if not message.tool_calls:
             break

@@ -5,7 +5,7 @@ import zlib
 
 import orjson
 from alembic import op
-from sqlalchemy import Boolean, Column, Double, Integer, Text, false, text
+from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, Text, false, text
 
 revision = "0002"
 down_revision = "0001"
@@ -14,6 +14,7 @@ down_revision = "0001"
 def upgrade() -> None:
     _add_retention()
     _add_counted()
+    _add_estimated_cost()
 
 
 def _add_retention() -> None:
@@ -51,3 +52,11 @@ def _add_counted() -> None:
         seen |= new
         if new:
             ledger.execute(add, [{"key": key, "checks": checks, "ended": ended} for key, checks in new])
+
+
+def _add_estimated_cost() -> None:
+    op.execute("ALTER TABLE jobs DROP COLUMN strict")
+    op.execute("ALTER TABLE spend RENAME COLUMN unpriced_calls TO estimated_calls")
+    op.add_column("spend", Column("cost", BigInteger))
+    held = "CASE WHEN granted > used THEN granted ELSE used END"
+    op.execute(f"UPDATE spend SET cost = {held} WHERE estimated_calls = 0")
