@@ -2,41 +2,39 @@
 
 from collections.abc import Callable, Mapping
 from functools import cache, cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
 
 from scorers.extract import Extract
-from scorers.options import is_template
-from scorers.output import Output
-from scorers.score import Score
-
-if TYPE_CHECKING:
-    from scorers.python import PythonScorer
-
-Render = Callable[[Any], Any]
-Readers = Mapping[str, Callable[[Any], Any]]
+from scorers.options import Template, is_template
+from scorers.output import Output, Score
 
 
-class Outside(Protocol):
+class UserFunction(NamedTuple):
+    name: str  # module:function
+    snapshot: str | None  # the id of its source files
+    setup: str | None
+    timeout: float
+
+
+class Calls(Protocol):
     """The calls that a worker makes for a scorer. Each raises Unscorable if this one request is refused."""
 
     async def ask(self, model: str, messages: list[dict[str, Any]], params: dict[str, Any]) -> str | None: ...
 
     async def embed(self, model: str, texts: list[str]) -> list[list[float]]: ...
 
-    async def run_function(self, check: "PythonScorer", payload: dict[str, Any]) -> Any: ...
+    async def run_function(self, function: UserFunction, arguments: list[Any]) -> Any: ...
 
 
 class Scorer(BaseModel):
-    """A scorer's fields are its options. It implements `score`, or `score_outside` if it calls out."""
+    """A scorer's fields are its options. It implements `score`, or `score_async` if it calls out."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
 
     # Raise this whenever the same output and options could get another score.
     version: ClassVar[int] = 1
-    # The options that are templates, each with the function that reads and vets its rendered value.
-    templates: ClassVar[Readers] = {}
     # Fields that fairdraw fills in, and that a suite cannot set.
     internal: ClassVar[tuple[str, ...]] = ()
     calls_out: ClassVar[bool] = False
@@ -50,7 +48,7 @@ class Scorer(BaseModel):
     @field_validator("*")
     @classmethod
     def _read_constant(cls, value: Any, info: ValidationInfo) -> Any:
-        read = cls.templates.get(info.field_name or "")
+        read = _readers(cls).get(info.field_name or "")
         if read is None or is_template(value) or (value is None and _defaults(cls)[info.field_name] is None):
             return value
         return read(value)
@@ -58,31 +56,31 @@ class Scorer(BaseModel):
     def score(self, output: Output) -> Score:
         raise NotImplementedError
 
-    async def score_outside(self, output: Output, outside: Outside) -> Score:
+    async def score_async(self, output: Output, calls: Calls) -> Score:
         raise NotImplementedError
 
     def models(self) -> list[str]:
         """The provider/model names that it calls."""
-        return []
+        return [self.__dict__["model"]] if "model" in self.__dict__ else []
 
     def from_case(self, fields: Mapping[str, Any]) -> dict[str, Any]:
         """The options that it takes from a case without a template."""
         return {}
 
-    def vet(self) -> None:
+    def check_options(self) -> None:
         """Raise ValueError if a check's options, each of them usable, do not fit together."""
 
-    def bind(self, render: Render, fields: Mapping[str, Any]) -> Self:
+    def bind(self, render: Callable[[Any], Any], fields: Mapping[str, Any]) -> Self:
         """The check for one case: this very object if nothing in it depends on the case."""
         options = self.from_case(fields)
-        for option in self._varying:
+        for option, read in self._varying:
             rendered = render(getattr(self, option))
             try:
-                options[option] = self.templates[option](rendered)
+                options[option] = read(rendered)
             except ValueError as error:
                 raise ValueError(f"`{option}` of the {self.type} scorer {error}") from None
-        check = self.trusted(self.__dict__ | options) if options else self
-        check.vet()
+        check = self.unvalidated(self.__dict__ | options) if options else self
+        check.check_options()
         return check
 
     def identity(self) -> dict[str, Any]:
@@ -95,15 +93,21 @@ class Scorer(BaseModel):
         return identity
 
     @classmethod
-    def trusted(cls, options: Mapping[str, Any]) -> Self:
-        """Build from options that were vetted before, in a fraction of `model_construct`'s time."""
+    def unvalidated(cls, options: Mapping[str, Any]) -> Self:
+        """Build from options that were validated before, in a fraction of `model_construct`'s time."""
         check = cls.__new__(cls)
         check.__setstate__({"__dict__": {**_defaults(cls), **options}, "__pydantic_fields_set__": set()})
         return check
 
     @cached_property
-    def _varying(self) -> tuple[str, ...]:
-        return tuple(option for option in self.templates if is_template(getattr(self, option)))
+    def _varying(self) -> list[tuple[str, Callable[[Any], Any]]]:
+        return [each for each in _readers(self.__class__).items() if is_template(getattr(self, each[0]))]
+
+
+@cache
+def _readers(scorer: type[Scorer]) -> dict[str, Callable[[Any], Any]]:
+    marks = [(option, mark) for option, field in scorer.model_fields.items() for mark in field.metadata]
+    return {option: mark.read for option, mark in marks if isinstance(mark, Template)}
 
 
 @cache

@@ -1,14 +1,51 @@
-"""The part of an output's text that a scorer sees."""
+"""The part of an output's text that a scorer sees, and the JSON in it."""
 
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Final, Literal
 
+import orjson
 from pydantic import AfterValidator, Field
 
-from scorers import patterns
-from scorers.json_text import NOT_JSON, parsed
-from scorers.options import as_text, is_template
+from scorers.options import as_text, filled_text, is_template
+
+MAX_DEPTH = 64
+NOT_JSON: Final = object()
+
+
+def parsed(text: str) -> Any:
+    """The JSON value that is the whole text or its first code block, or else NOT_JSON."""
+    value = _loaded(text)
+    if value is NOT_JSON:
+        block = text.partition("```")[2].partition("\n")[2].partition("\n```")[0]
+        return _loaded(block.rstrip().removesuffix("```"))
+    return value
+
+
+def _loaded(text: str) -> Any:
+    try:
+        value = orjson.loads(text)
+    except orjson.JSONDecodeError:
+        return NOT_JSON
+    could_be_deep = text.count("[") + text.count("{") > MAX_DEPTH
+    return NOT_JSON if could_be_deep and deeper_than(MAX_DEPTH, value) else value
+
+
+def deeper_than(depth: int, value: Any) -> bool:
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(depth):
+        members = (item for each in level for item in (each.values() if isinstance(each, dict) else each))
+        level = [member for member in members if isinstance(member, dict | list)]
+    return bool(level)
+
+
+def same(left: Any, right: Any) -> bool:
+    """Equality as JSON has it: 1 is 1.0, but unlike in Python it is not true."""
+    if isinstance(left, dict) and isinstance(right, dict):
+        return left.keys() == right.keys() and all(same(left[key], right[key]) for key in left)
+    if isinstance(left, list) and isinstance(right, list):
+        return len(left) == len(right) and all(map(same, left, right))
+    return isinstance(left, bool) == isinstance(right, bool) and left == right
 
 
 def without_thinking(text: str) -> str:
@@ -27,7 +64,7 @@ def path_steps(path: str) -> list[str | int | None]:
     The library only parses. It takes seconds to follow a path through a large output, and its filters
     and `..`, which are refused here, can take quadratic time.
     """
-    import jsonpath
+    import jsonpath  # only suites that use it wait
     from jsonpath import segments, selectors
 
     unusable = ValueError("is not a JSON path of names, indexes and [*], such as $.items[0].id")
@@ -57,11 +94,39 @@ def _children(value: Any, step: str | int | None) -> Iterable[Any]:
     return value if step is None else [value[step]] if -len(value) <= step < len(value) else ()
 
 
+@lru_cache(maxsize=1024)
+def compiled(pattern: str, ignore_case: bool = False) -> Any:
+    """A user's regular expression. RE2 runs it, so a search takes time linear in the text."""
+    import re2  # only suites that use it wait
+
+    options = re2.Options()
+    options.log_errors = False
+    options.case_sensitive = not ignore_case
+    try:
+        return re2.compile(pattern, options)
+    except re2.error as error:
+        cause = error.args[0].decode(errors="replace")
+        raise ValueError(
+            f"is not a regular expression in RE2 syntax (no look-around or back-references): {cause}"
+        ) from None
+
+
+def regex(value: Any) -> str:
+    text = filled_text(value)
+    compiled(text)
+    return text
+
+
+def captured(match: Any) -> Any:
+    """The first group that took part in a match, or else the whole match."""
+    return next((group for group in match.groups() if group is not None), match.group())
+
+
 def _usable(extract: dict[str, str]) -> dict[str, str]:
     if is_template(extract):
         raise ValueError("cannot be a template")
     if "regex" in extract:
-        patterns.pattern(extract["regex"])
+        regex(extract["regex"])
     else:
         path_steps(extract["json_path"])
     return extract
@@ -74,8 +139,8 @@ Extract = Annotated[
 
 def extracted(extract: Mapping[Any, str], text: str) -> str | None:
     if "regex" in extract:
-        match = patterns.compiled(extract["regex"]).search(text)
-        return patterns.captured(match) if match else None
+        match = compiled(extract["regex"]).search(text)
+        return captured(match) if match else None
     document = parsed(text)
     if document is NOT_JSON:
         return None

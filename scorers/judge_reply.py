@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
-from scorers.score import Score, Unscorable, brief
+from scorers.output import Score, Unscorable, brief
 
 # Each object costs up to one pass over the reply and the output.
 MAX_OBJECTS = 64
@@ -72,13 +72,10 @@ def _final(grades: list[Grade], reply: str, graded: str, worst: float) -> Grade:
         rivals = own + [grade for grade in grades if grade.start > final.start]
         if any(abs(rival.score - worst) < abs(final.score - worst) for rival in rivals):
             raise Unscorable("it holds scores that disagree")
-        if UNFINISHED.search(_between(reply, [grade for grade in grades if grade.start >= final.start])):
+        later = pairwise(grade for grade in grades if grade.start >= final.start)
+        if UNFINISHED.search(" ".join(reply[before.end : after.start] for before, after in later)):
             raise Unscorable("its score is followed by broken JSON")
     return final
-
-
-def _between(reply: str, grades: list[Grade]) -> str:
-    return " ".join(reply[before.end : after.start] for before, after in pairwise(grades))
 
 
 def _grades(reply: str) -> tuple[list[Grade], int]:

@@ -2,15 +2,14 @@
 
 from collections.abc import Mapping
 from hashlib import sha256
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, JsonValue
 
-from scorers.base import Outside, Readers, Scorer
+from scorers.base import Calls, Scorer
 from scorers.judge_reply import read_grade
-from scorers.options import ModelName, as_text, filled_text, listed, texts
-from scorers.output import Output
-from scorers.score import Misshapen, Score, Unscorable
+from scorers.options import ModelName, Template, Texts, as_text, filled_text, listed
+from scorers.output import HardFailure, Output, Score, Unscorable
 
 ATTEMPTS = 3
 INPUT_FIELDS = ("input", "question", "query", "prompt")
@@ -26,12 +25,13 @@ Reply with only this JSON, where 1 means that the output fully meets the rubric:
 REMINDER = "\nWrite one JSON object and nothing else. Quote nothing, and end the reasoning with ({mark})."
 
 
-class Judged(Scorer):
-    templates: ClassVar[Readers] = {"input": as_text}
+class BaseJudge(Scorer):
     calls_out: ClassVar[bool] = True
 
     model: ModelName
-    input: Any = Field(default=None, description="What the target was asked. By default, from the case.")
+    input: Annotated[Any, Template(as_text)] = Field(
+        default=None, description="What the target was asked. By default, from the case."
+    )
     samples: int = Field(default=1, ge=1, le=25, description="How many grades are averaged.")
     params: dict[str, JsonValue] = Field(default={}, description="Sent to the judge as they are.")
 
@@ -41,9 +41,6 @@ class Judged(Scorer):
     def evidence(self, output: Output) -> dict[str, str]:
         """What the judge sees besides the input and the output, by tag."""
         return {}
-
-    def models(self) -> list[str]:
-        return [self.model]
 
     def from_case(self, fields: Mapping[str, Any]) -> dict[str, Any]:
         # Never the target's prompt: the commit under test could steer the judge with it.
@@ -56,7 +53,7 @@ class Judged(Scorer):
         # Sorted, so that moving a column keeps the stored scores.
         return {"input": as_text(dict(sorted(fields.items())))}
 
-    async def score_outside(self, output: Output, outside: Outside) -> Score:
+    async def score_async(self, output: Output, calls: Calls) -> Score:
         sections = {"input": self.input, **self.evidence(output), "output": output.text}
         if output.tool_calls:
             sections["output-tool-calls"] = as_text(output.tool_calls)
@@ -65,16 +62,14 @@ class Judged(Scorer):
         mark = sha256(graded.encode()).hexdigest()[:12]
         material = "".join([f"<{tag}-{mark}>\n{text}\n</{tag}-{mark}>\n" for tag, text in sections.items()])
         prompt = PROMPT.format(rubric=self.instructions(), material=material)
-        if self.samples == 1:
-            return await self._grade(prompt, graded, mark, outside)
-        grades = [await self._grade(prompt, graded, mark, outside) for _ in range(self.samples)]
+        grades = [await self._grade(prompt, graded, mark, calls) for _ in range(self.samples)]
         mean = sum(grade.value or 0.0 for grade in grades) / len(grades)
         return Score(mean, min(grades, key=lambda grade: abs((grade.value or 0.0) - mean)).reason)
 
-    async def _grade(self, prompt: str, graded: str, mark: str, outside: Outside) -> Score:
+    async def _grade(self, prompt: str, graded: str, mark: str, calls: Calls) -> Score:
         for attempt in range(ATTEMPTS):
             content = prompt + REMINDER.format(mark=mark) if attempt else prompt
-            reply = await outside.ask(self.model, [{"role": "user", "content": content}], dict(self.params))
+            reply = await calls.ask(self.model, [{"role": "user", "content": content}], dict(self.params))
             try:
                 return read_grade(reply, graded, worst=float(self.negate))
             except Unscorable as error:
@@ -93,13 +88,11 @@ def _has_text(passage: Any) -> bool:
     return bool(text.strip() if isinstance(text, str) else text)
 
 
-class Judge(Judged):
+class Judge(BaseJudge):
     """A model grades the output against your rubric."""
 
-    templates: ClassVar[Readers] = {**Judged.templates, "rubric": filled_text}
-
     type: Literal["judge"]
-    rubric: Any
+    rubric: Annotated[Any, Template(filled_text)]
 
     def instructions(self) -> str:
         return str(self.rubric)
@@ -109,13 +102,11 @@ class Judge(Judged):
         return {"context": context} if context else {}
 
 
-class Factuality(Judged):
+class Factuality(BaseJudge):
     """A model grades whether the output agrees with a reference answer, or with one of a list."""
 
-    templates: ClassVar[Readers] = {**Judged.templates, "value": texts}
-
     type: Literal["factuality"]
-    value: Any
+    value: Texts
 
     def instructions(self) -> str:
         return (
@@ -127,13 +118,13 @@ class Factuality(Judged):
         return {"reference": as_text(self.value)}
 
 
-class Faithfulness(Judged):
+class Faithfulness(BaseJudge):
     """A model grades the share of the output's claims that the context supports."""
 
-    templates: ClassVar[Readers] = {**Judged.templates, "context": _passages}
-
     type: Literal["faithfulness"]
-    context: Any = Field(default=None, description="By default, the context that the target retrieved.")
+    context: Annotated[Any, Template(_passages)] = Field(
+        default=None, description="By default, the context that the target retrieved."
+    )
 
     def instructions(self) -> str:
         return (
@@ -144,16 +135,16 @@ class Faithfulness(Judged):
     def evidence(self, output: Output) -> dict[str, str]:
         return {"context": _passages(output.context) if self.context is None else self.context}
 
-    async def score_outside(self, output: Output, outside: Outside) -> Score:
+    async def score_async(self, output: Output, calls: Calls) -> Score:
         # A judge finds nothing wrong where there is nothing to compare, and would give full marks.
         if not self.evidence(output)["context"]:
-            raise Misshapen("there is no context to be faithful to")
+            raise HardFailure("there is no context to be faithful to")
         if not output.text.strip():
-            raise Misshapen("the output is empty")
-        return await super().score_outside(output, outside)
+            raise HardFailure("the output is empty")
+        return await super().score_async(output, calls)
 
 
-class Relevance(Judged):
+class Relevance(BaseJudge):
     """A model grades whether the output addresses the input, right or wrong."""
 
     type: Literal["relevance"]

@@ -1,11 +1,10 @@
 """Limits on an output's length, latency and cost."""
 
-from typing import ClassVar, Literal
+from typing import Annotated, Literal
 
-from scorers.base import Readers, Scorer
-from scorers.options import limit
-from scorers.output import Output
-from scorers.score import PASS, Score, Unscorable, fail
+from scorers.base import Scorer
+from scorers.options import Limit, Template, limit
+from scorers.output import PASS, Output, Score, Unscorable, fail
 
 
 def _within(amount: float | None, unit: str, least: float | str | None, most: float | str | None) -> Score:
@@ -21,14 +20,12 @@ def _within(amount: float | None, unit: str, least: float | str | None, most: fl
 class Length(Scorer):
     """The output's length is from `min` to `max`."""
 
-    templates: ClassVar[Readers] = {"min": limit, "max": limit}
-
     type: Literal["length"]
-    min: float | str | None = None
-    max: float | str | None = None
+    min: Annotated[float | str | None, Template(limit)] = None
+    max: Annotated[float | str | None, Template(limit)] = None
     unit: Literal["characters", "words", "tokens"] = "characters"
 
-    def vet(self) -> None:
+    def check_options(self) -> None:
         if not self.min and self.max is None:
             raise ValueError("the length scorer needs a `max`, or a `min` above 0")
         if self.min is not None and self.max is not None and float(self.min) > float(self.max):
@@ -44,10 +41,8 @@ class Length(Scorer):
 class Latency(Scorer):
     """The target answered within this time."""
 
-    templates: ClassVar[Readers] = {"max_seconds": limit}
-
     type: Literal["latency"]
-    max_seconds: float | str
+    max_seconds: Limit
 
     def score(self, output: Output) -> Score:
         return _within(output.latency, "seconds", None, self.max_seconds)
@@ -56,10 +51,8 @@ class Latency(Scorer):
 class Cost(Scorer):
     """The draw cost at most this much."""
 
-    templates: ClassVar[Readers] = {"max_usd": limit}
-
     type: Literal["cost"]
-    max_usd: float | str
+    max_usd: Limit
 
     def score(self, output: Output) -> Score:
         return _within(output.cost_usd, "US dollars", None, self.max_usd)

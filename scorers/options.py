@@ -1,14 +1,21 @@
 """Readers of option values. A value is typed when it comes from JSON, and text when from CSV."""
 
 import math
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 import orjson
 from pydantic import Field
 
-from scorers.score import brief
+from scorers.output import brief
 
-ModelName = Annotated[str, Field(pattern=r"^[^/\s]+/\S+$", description="provider/model")]
+
+@dataclass(frozen=True)
+class Template:
+    """Marks an option that is rendered for each case. `read` converts the result, or raises ValueError."""
+
+    read: Callable[[Any], Any]
 
 
 def is_template(value: Any) -> bool:
@@ -71,3 +78,8 @@ def limit(value: Any) -> float:
     if not 0 <= number < math.inf:
         raise ValueError(f"must be a number, 0 or more, not {brief(value)}")
     return number
+
+
+Texts = Annotated[Any, Template(texts)]
+Limit = Annotated[float | str, Template(limit)]
+ModelName = Annotated[str, Field(pattern=r"^[^/\s]+/\S+$", description="provider/model")]

@@ -7,10 +7,9 @@ from typing import Any, ClassVar, Literal
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
-from scorers.base import Outside, Scorer
+from scorers.base import Calls, Scorer, UserFunction
 from scorers.options import as_text
-from scorers.output import Output
-from scorers.score import Score
+from scorers.output import Output, Score
 
 
 class PythonScorer(Scorer):
@@ -25,15 +24,16 @@ class PythonScorer(Scorer):
     sources: list[str] | None = Field(default=None, min_length=1, description="The files that it needs.")
     setup: str | None = Field(default=None, description="A command that installs its dependencies.")
     timeout: float = Field(default=60.0, gt=0, description="Seconds for one call.")
-    snapshot: SkipJsonSchema[str | None] = None  # the id of its source files
+    snapshot: SkipJsonSchema[str | None] = None
     case: SkipJsonSchema[dict[str, Any] | None] = None
 
     def from_case(self, fields: Mapping[str, Any]) -> dict[str, Any]:
         return {"case": dict(fields)}
 
-    async def score_outside(self, output: Output, outside: Outside) -> Score:
+    async def score_async(self, output: Output, calls: Calls) -> Score:
         given = {field.name: getattr(output, field.name) for field in dataclass_fields(output)}
-        returned = await outside.run_function(self, {"output": given, "case": self.case})
+        function = UserFunction(self.function, self.snapshot, self.setup, self.timeout)
+        returned = await calls.run_function(function, [given, self.case])
         grade = returned if isinstance(returned, dict) and "score" in returned else {"score": returned}
         reason = grade.get("reason")
         return Score(grade["score"], None if reason is None else as_text(reason))

@@ -1,55 +1,38 @@
-"""Scorers by their `type`. A module is imported when a suite first uses one of its scorers."""
+"""Scorers by their `type`."""
 
-import pkgutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
 from functools import cache
-from typing import Any
+from importlib import import_module
+from typing import Any, get_args
 
 from scorers.base import Scorer
-from scorers.score import brief
+from scorers.output import brief
 
-SCORERS = {
-    "equals": "scorers.text:Equals",
-    "contains": "scorers.text:Contains",
-    "regex": "scorers.text:Regex",
-    "numeric": "scorers.numeric:Numeric",
-    "choice": "scorers.choice:Choice",
-    "json_equals": "scorers.structured:JsonEquals",
-    "json_schema": "scorers.structured:JsonSchema",
-    "edit_similarity": "scorers.similarity:EditSimilarity",
-    "token_f1": "scorers.similarity:TokenF1",
-    "embedding_similarity": "scorers.similarity:EmbeddingSimilarity",
-    "no_pii": "scorers.pii:NoPii",
-    "no_refusal": "scorers.refusal:NoRefusal",
-    "citations": "scorers.retrieval:Citations",
-    "retrieval_recall": "scorers.retrieval:RetrievalRecall",
-    "tool_exists": "scorers.tools:ToolExists",
-    "tool_calls": "scorers.tools:ToolCalls",
-    "length": "scorers.limits:Length",
-    "latency": "scorers.limits:Latency",
-    "cost": "scorers.limits:Cost",
-    "judge": "scorers.judges:Judge",
-    "factuality": "scorers.judges:Factuality",
-    "faithfulness": "scorers.judges:Faithfulness",
-    "relevance": "scorers.judges:Relevance",
-    "python": "scorers.python:PythonScorer",
-}
+# Imported in turn until a type is found, so that a run starts without the scorers that it does not use.
+MODULES = ("text", "judges", "python", "answers", "structured", "limits", "agents", "safety")
+
+
+def _scorers() -> Iterator[tuple[str, type[Scorer]]]:
+    for module in MODULES:
+        for each in vars(import_module(f"scorers.{module}")).values():
+            if isinstance(each, type) and issubclass(each, Scorer):
+                yield from ((kind, each) for kind in get_args(each.model_fields["type"].annotation))
 
 
 @cache
 def _class_of(kind: str) -> type[Scorer]:
-    if kind not in SCORERS:
-        from difflib import get_close_matches
-
-        near = get_close_matches(kind[:80].lower(), SCORERS, n=1)
-        hint = f"did you mean {near[0]!r}?" if near else f"the types are {', '.join(SCORERS)}"
-        raise ValueError(f"unknown scorer type {brief(kind)}; {hint}")
-    found: type[Scorer] = pkgutil.resolve_name(SCORERS[kind])
-    return found
+    for name, scorer in _scorers():
+        if name == kind:
+            return scorer
+    kinds = dict(_scorers())
+    near = get_close_matches(kind[:80].lower(), kinds, n=1)
+    hint = f"did you mean {near[0]!r}?" if near else f"the types are {', '.join(kinds)}"
+    raise ValueError(f"unknown scorer type {brief(kind)}; {hint}")
 
 
 def scorer_classes() -> list[type[Scorer]]:
-    return [_class_of(kind) for kind in SCORERS]
+    return [scorer for _, scorer in _scorers()]
 
 
 def scorer_for(spec: Mapping[str, Any]) -> Scorer:
@@ -72,4 +55,4 @@ def check_from(identity: Mapping[str, Any]) -> Scorer:
             f"the job needs version {version} of the {options['type']} scorer, and this fairdraw has "
             f"version {scorer.version}; run the same release on the service and its workers"
         )
-    return scorer.trusted(options)
+    return scorer.unvalidated(options)

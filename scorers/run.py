@@ -1,19 +1,13 @@
 """Run one check on one output."""
 
-from collections.abc import Awaitable
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
-from scorers.base import Outside, Scorer
+from scorers.base import Calls, Scorer
 from scorers.extract import extracted, without_thinking
-from scorers.output import Output
-from scorers.score import Misshapen, Score, Unscorable, brief, fail
-
-__all__ = ["Outside", "Score", "Unscorable", "score_now", "score_with"]
+from scorers.output import HardFailure, Output, Score, Unscorable, brief, fail
 
 MAX_REASON = 2000
-
-T = TypeVar("T")
 
 
 def score_now(check: Scorer, output: Output) -> Score:
@@ -24,15 +18,15 @@ def score_now(check: Scorer, output: Output) -> Score:
         return _after(error)
 
 
-async def score_with(check: Scorer, output: Output, outside: Outside) -> Score:
-    """Score with any check. What `outside` raises passes through, except Unscorable and Misshapen."""
+async def score_with(check: Scorer, output: Output, calls: Calls) -> Score:
+    """Score with any check. What `calls` raises passes through, except Unscorable and HardFailure."""
     if not check.calls_out:
         return score_now(check, output)
-    watched = _Watched(outside)
+    watched = _Watched(calls)
     try:
-        return _settled(check, await check.score_outside(_seen(check, output), watched))
+        return _settled(check, await check.score_async(_seen(check, output), watched))
     except Exception as error:
-        if error is watched.raised and not isinstance(error, Unscorable | Misshapen):
+        if error is watched.raised and not isinstance(error, Unscorable | HardFailure):
             raise
         return _after(error)
 
@@ -42,7 +36,7 @@ def _seen(check: Scorer, output: Output) -> Output:
     if check.extract:
         part = extracted(check.extract, text)
         if part is None:
-            raise Misshapen("`extract` found nothing in the output")
+            raise HardFailure("`extract` found nothing in the output")
         text = part
     return output if text is output.text else replace(output, text=text)
 
@@ -60,7 +54,7 @@ def _settled(check: Scorer, score: Score) -> Score:
 
 
 def _after(error: Exception) -> Score:
-    if isinstance(error, Misshapen):
+    if isinstance(error, HardFailure):
         return fail(str(error)[:MAX_REASON])
     known = isinstance(error, Unscorable)
     reason = str(error) if known else f"the scorer raised {type(error).__name__}: {error}"
@@ -71,21 +65,15 @@ def _after(error: Exception) -> Score:
 class _Watched:
     """Tells the worker's exceptions, such as an outage, from a scorer's own."""
 
-    outside: Outside
+    calls: Calls
     raised: Exception | None = None
 
-    def ask(self, model: str, messages: list[dict[str, Any]], params: dict[str, Any]) -> Any:
-        return self._watch(self.outside.ask(model, messages, params))
+    def __getattr__(self, name: str) -> Any:
+        async def call(*arguments: Any) -> Any:
+            try:
+                return await getattr(self.calls, name)(*arguments)
+            except Exception as error:
+                self.raised = error
+                raise
 
-    def embed(self, model: str, texts: list[str]) -> Any:
-        return self._watch(self.outside.embed(model, texts))
-
-    def run_function(self, check: Any, payload: dict[str, Any]) -> Any:
-        return self._watch(self.outside.run_function(check, payload))
-
-    async def _watch(self, call: Awaitable[T]) -> T:
-        try:
-            return await call
-        except Exception as error:
-            self.raised = error
-            raise
+        return call

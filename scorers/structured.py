@@ -1,16 +1,15 @@
 """Scorers of outputs that are JSON."""
 
 from functools import cached_property, lru_cache
-from typing import Any, ClassVar, Literal, NoReturn
+from typing import Annotated, Any, Literal, NoReturn
 
 import orjson
 from pydantic import Field
 
-from scorers.base import Readers, Scorer
-from scorers.json_text import MAX_DEPTH, NOT_JSON, deeper_than, parsed, same
-from scorers.options import data
-from scorers.output import Output
-from scorers.score import PASS, Score, brief, fail
+from scorers.base import Scorer
+from scorers.extract import MAX_DEPTH, NOT_JSON, deeper_than, parsed, same
+from scorers.options import Template, data
+from scorers.output import PASS, Output, Score, brief, fail
 
 UNREADABLE = fail(f"not JSON, or nested deeper than {MAX_DEPTH}")
 # To say why a value fails, the library copies it for each alternative of the schema, level by level.
@@ -21,10 +20,8 @@ MAX_EXPLAINED_DEPTH = 3
 class JsonEquals(Scorer):
     """The output is this JSON value, in any layout and order of keys."""
 
-    templates: ClassVar[Readers] = {"value": data}
-
     type: Literal["json_equals"]
-    value: Any
+    value: Annotated[Any, Template(data)]
 
     def score(self, output: Output) -> Score:
         document = parsed(output.text)
@@ -41,7 +38,7 @@ def _refuse(uri: str) -> NoReturn:
 
 @lru_cache(maxsize=256)
 def _validator(schema: bytes) -> Any:
-    import jsonschema_rs
+    import jsonschema_rs  # only suites that use it wait
 
     linear = jsonschema_rs.RegexOptions()
     try:
@@ -63,10 +60,10 @@ def _schema(value: Any) -> Any:
 class JsonSchema(Scorer):
     """The output is JSON that fits the schema."""
 
-    templates: ClassVar[Readers] = {"value": _schema}
-
     type: Literal["json_schema"]
-    value: Any = Field(default={}, description="The schema. Without one, any JSON passes.")
+    value: Annotated[Any, Template(_schema)] = Field(
+        default={}, description="The schema. Without one, any JSON passes."
+    )
 
     @cached_property
     def _compiled(self) -> Any:

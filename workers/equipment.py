@@ -4,15 +4,13 @@ import asyncio
 from collections.abc import Callable, Hashable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
+from scorers.base import UserFunction
 from workers.errors import Halt
 from workers.ledger import SideOrder
 from workers.targets.base import Target, TargetContext
 from workers.targets.registry import target_for
-
-if TYPE_CHECKING:
-    from scorers.python import PythonScorer
 
 T = TypeVar("T")
 
@@ -27,15 +25,17 @@ class Equipment:
         context = replace(self._context, sha=side.sha, snapshot=side.snapshot)
         return await self._open(name, lambda: target_for(side.target).open(context))
 
-    async def run_function(self, check: "PythonScorer", payload: dict[str, Any]) -> Any:
+    async def run_function(self, function: UserFunction, arguments: list[Any]) -> Any:
         from workers.targets.function import open_function
 
         def opener() -> AbstractAsyncContextManager[Any]:
-            context = replace(self._context, snapshot=check.snapshot)
-            return open_function(check.function, setup=check.setup, timeout=check.timeout, context=context)
+            context = replace(self._context, snapshot=function.snapshot)
+            return open_function(
+                function.name, setup=function.setup, timeout=function.timeout, context=context
+            )
 
-        function = await self._open((check.function, check.snapshot, check.setup, check.timeout), opener)
-        return await function.call(payload["output"], payload["case"])
+        pool = await self._open(function, opener)
+        return await pool.call(*arguments)
 
     async def _open(self, name: Hashable, opener: Callable[[], AbstractAsyncContextManager[T]]) -> T:
         if name not in self._opened:

@@ -5,12 +5,13 @@ from collections import Counter
 from collections.abc import Awaitable
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import orjson
 
-from scorers.output import Output
-from scorers.run import Score, Unscorable, score_now, score_with
+from scorers.base import UserFunction
+from scorers.output import Output, Score, Unscorable
+from scorers.run import score_now, score_with
 from workers.budget import NANO
 from workers.equipment import Equipment
 from workers.errors import CaseFailed, Halt
@@ -19,9 +20,6 @@ from workers.probation import Probation, likeness, refused_alike
 from workers.providers.caller import Caller
 from workers.providers.reply import Reply
 from workers.targets.base import Drawn, Target
-
-if TYPE_CHECKING:
-    from scorers.python import PythonScorer
 
 T = TypeVar("T")
 
@@ -176,8 +174,8 @@ class _Tab:
         self.replies.pop()  # vectors are bulky, and tell a reader nothing
         return vectors
 
-    async def run_function(self, check: "PythonScorer", payload: dict[str, Any]) -> Any:
-        return await self._call(check.function, self.tasks.equipment.run_function(check, payload))
+    async def run_function(self, function: UserFunction, arguments: list[Any]) -> Any:
+        return await self._call(function.name, self.tasks.equipment.run_function(function, arguments))
 
     async def _call(self, judge: str, call: Awaitable[T]) -> T:
         try:

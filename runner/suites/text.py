@@ -9,7 +9,7 @@ from typing import Any, TextIO
 import orjson
 
 from runner.errors import BadInput
-from scorers.json_text import deeper_than
+from scorers.extract import deeper_than
 
 MAX_DEPTH = 64
 MAX_BRACKETS = 10_000_000

@@ -37,7 +37,7 @@ def value(output, kind, case=None, **options):
 
 @dataclass
 class Scripted:
-    """An Outside that gives these replies in turn, and then the last one for ever."""
+    """Answers a scorer's calls with these replies in turn, and then the last one for ever."""
 
     replies: list
     calls: list = field(default_factory=list)

@@ -6,9 +6,9 @@ import re
 
 import pytest
 
-from scorers.output import Output
+from scorers.output import Output, Score, Unscorable
 from scorers.registry import scorer_for
-from scorers.run import Score, Unscorable, score_with
+from scorers.run import score_with
 from tests.scorers.checks import Scripted, check
 
 CASE = {"Question": "Capital of France?", "answer": "the secret"}
@@ -185,8 +185,8 @@ async def test_what_a_function_returns(returned, expected):
     score = await score_with(check("python", CASE, function="a.b:c"), Output("Lyon", latency=2), outside)
     assert score == expected
     assert not isinstance(score.value, int)
-    payload = outside.calls[0][1]
-    assert (payload["case"], payload["output"]["text"], payload["output"]["latency"]) == (CASE, "Lyon", 2)
+    output, case = outside.calls[0][1]
+    assert (case, output["text"], output["latency"]) == (CASE, "Lyon", 2)
 
 
 def test_a_functions_source_is_part_of_its_identity():

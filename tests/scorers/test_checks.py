@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from scorers.output import Output
-from scorers.registry import SCORERS, check_from, scorer_classes, scorer_for
+from scorers.registry import check_from, scorer_classes, scorer_for
 from scorers.run import score_now
 from tests.scorers.checks import check, renderer, scored, value
 
@@ -147,10 +147,11 @@ def test_a_scorer_that_raises_leaves_the_output_unscored():
 
 def test_every_scorer_has_a_schema_under_its_own_type(request):
     schemas = [scorer.model_json_schema()["properties"] for scorer in scorer_classes()]
-    assert [schema["type"]["const"] for schema in schemas] == list(SCORERS)
+    kinds = [schema["type"]["const"] for schema in schemas]
+    assert len(kinds) == len(set(kinds)) == 24
     assert not any("snapshot" in schema for schema in schemas)
     manual = (request.config.rootpath / "docs/scorers.md").read_text()
-    assert [kind for kind in SCORERS if f"| `{kind}` |" not in manual] == []
+    assert [kind for kind in kinds if f"| `{kind}` |" not in manual] == []
 
 
 def test_heavy_libraries_load_only_when_used():

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from scorers.judge_reply import read_grade
-from scorers.run import Unscorable
+from scorers.output import Unscorable
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=200)
 PIECES = ["{", "}", '"', "\\", ":", ",", "[", "]", "\n", "```", '"score"', '{"score": 1}', "1", "é", "think>"]

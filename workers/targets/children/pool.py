@@ -10,7 +10,7 @@ from typing import Any
 
 import orjson
 
-from scorers.score import Misshapen
+from scorers.output import HardFailure
 from workers.errors import Halt
 from workers.targets.base import TargetContext
 from workers.targets.children.child import Answer, AssertionFailed, Child, Program
@@ -48,7 +48,7 @@ class Pool:
         try:
             return (await self.ask(arguments)).value
         except AssertionFailed as failure:
-            raise Misshapen(failure.message) from None
+            raise HardFailure(failure.message) from None
 
     async def close(self) -> None:
         self._broken = Halt("stopped", "the app was closed")
