@@ -4,6 +4,8 @@ import logging
 
 import structlog
 
+from workers.redaction import redact
+
 
 def log_as_json() -> None:
     formatter = structlog.stdlib.ProcessorFormatter(
@@ -17,6 +19,7 @@ def log_as_json() -> None:
         processors=[
             structlog.stdlib.ProcessorFormatter.remove_processors_meta,
             structlog.processors.JSONRenderer(),
+            lambda _logger, _level, line: redact(line),
         ],
     )
     handler = logging.StreamHandler()

@@ -17,6 +17,7 @@ from runner.ledger.database import Database
 from runner.ledger.migrate import migrate
 from runner.settings import RepoSettings, Settings
 from runner.views.base import LOCAL_REPO
+from workers import redaction
 from workers.providers.settings import resolve_providers
 from workers.queue import Ticket
 
@@ -34,6 +35,10 @@ class Service:
         self.settings = settings
         self.ephemeral = ephemeral
         self.providers = resolve_providers(settings.providers, os.environ)
+        for provider in self.providers.values():
+            redaction.register(provider.api_key.get_secret_value() if provider.api_key else "")
+        for url in (settings.database_url, settings.redis_url):
+            redaction.register_variable("", url or "")
         self.job_ended: list[Callable[[str], None]] = []
         self.work_waiting: list[Callable[[list[Ticket]], None]] = []
         self.local_name = local_name if folder else None

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from workers.redaction import redact
+
 Cause = Literal[
     "outage",  # interference that outlasted the retries
     "account",  # bad key, quota gone
@@ -15,7 +17,7 @@ class Halt(Exception):
     """No draw or score is stored, and the work stops."""
 
     def __init__(self, cause: Cause, message: str) -> None:
-        super().__init__(message)
+        super().__init__(redact(message))
         self.cause: Cause = cause
 
 
@@ -23,8 +25,8 @@ class CaseFailed(Exception):
     """This one request cannot be answered: an errored draw, or for a judge an unscored one."""
 
     def __init__(self, message: str, *, raw: bytes = b"", explained: bool = True, status: int = 400) -> None:
-        super().__init__(message)
-        self.raw = raw
+        super().__init__(redact(message))
+        self.raw = redact(raw)
         self.status = status  # the provider's HTTP status, which the gateway hands on
         # False for a refusal that nothing ties to this case, such as a bare HTTP 400.
         self.explained = explained

@@ -19,6 +19,7 @@ from workers.ledger import Batch, BatchWrites, DrawRow, Order, ScoreRow, Task
 from workers.probation import Probation, likeness, refused_alike
 from workers.providers.caller import Caller
 from workers.providers.reply import Reply
+from workers.redaction import redact
 from workers.targets.base import Drawn, Target
 
 T = TypeVar("T")
@@ -137,7 +138,7 @@ class Tasks:
             if check.calls_out:
                 tab = _Tab(self, task.past == "failed")
                 score = await score_with(check, output, tab)
-                builds, raw = _builds_text(tuple(tab.builds.items())), b"\n".join(tab.replies)
+                builds, raw = _builds_text(tuple(tab.builds.items())), redact(b"\n".join(tab.replies))
                 row = ScoreRow(task.key, key, builds, task.slot, score.value, tab.cost, _reason(score), raw)
             else:
                 score = score_now(check, output)
@@ -146,7 +147,7 @@ class Tasks:
 
 
 def _reason(score: Score) -> str | None:
-    return _json(score.reason) if score.reason else None
+    return _json(redact(score.reason)) if score.reason else None
 
 
 @dataclass(slots=True)

@@ -170,7 +170,7 @@ async def test_a_secret_header_goes_to_its_address_and_is_never_stored(bench, si
         "Bearer very-secret-token",
         None,
     ]
-    assert b"Bearer [secret]" in errors[0].raw and "very-secret" not in str(errors[0])
+    assert b"[secret]" in errors[0].raw and "very-secret" not in str(errors[0])
 
 
 async def test_the_worker_checks_the_address_too(bench, site):

@@ -81,8 +81,8 @@ async def test_the_environment_is_scrubbed(bench, monkeypatch):
         monkeypatch.setenv(name, f"secret-{name}")
     bench.allow(pass_env=["INDEX_TOKEN", "OPENAI_API_KEY"])
     async with bench.python(PROBE) as app:
-        seen = await app.text(do="[value for value in os.environ.values() if 'secret-' in value]")
-        assert seen == "['secret-INDEX_TOKEN']"
+        seen = await app.text(do="[name for name, value in os.environ.items() if 'secret-' in value]")
+        assert seen == "['INDEX_TOKEN']"
         assert await app.text(do="os.environ['HOME']") != os.environ.get("HOME")
         message = await app.failure(do="int(os.environ['INDEX_TOKEN'] + os.environ['OPENAI_API_KEY'])")
         assert "'[secret][key]'" in message

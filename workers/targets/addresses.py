@@ -4,6 +4,7 @@ import os
 
 from yarl import URL
 
+from workers import redaction
 from workers.targets.http import with_sha
 from workers.targets.settings import Access, Address
 
@@ -35,5 +36,6 @@ def secret_headers(entry: Address | None) -> dict[str, str]:
         value = os.environ.get(variable, "").strip()
         if not value or not value.isprintable():
             raise ValueError(f"the header {name} needs {variable} set to one line of text on the worker")
+        redaction.register(value)
         headers[name.lower()] = value
     return headers

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 from pydantic import BaseModel, ConfigDict, Field
 
 from scorers.output import Output
+from workers.redaction import redact
 from workers.targets.settings import Access
 
 if TYPE_CHECKING:
@@ -31,6 +32,12 @@ class Drawn:
     output: Output
     raw: bytes
     builds: dict[str, str]  # provider/model -> the name that its replies reported
+
+    def __post_init__(self) -> None:
+        # Before scoring, so that no judge is sent a secret and a stored output scores the same again.
+        output = self.output
+        output.text, output.context = redact(output.text), redact(output.context)
+        output.tool_calls, self.raw = redact(output.tool_calls), redact(self.raw)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -74,6 +74,7 @@ class Gateway:
             "OPENAI_API_KEY": key,
             "ANTHROPIC_BASE_URL": f"{self.url}/anthropic",
             "ANTHROPIC_API_KEY": key,
+            "OPENAI_AGENTS_DISABLE_TRACING": "1",  # its traces hold the content, and ignore the address
         }
 
     async def handle(self, request: web.Request) -> web.Response:

@@ -1,6 +1,5 @@
 """From what an application returns, and the model calls behind it, to an `Output`."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,18 +14,10 @@ from workers.providers.reply import MALFORMED, Reply, count, parse_arguments
 MAX_REPLY_BYTES = 4 * 2**20
 TOO_LONG = f"the app's reply is over {MAX_REPLY_BYTES >> 20} MiB"
 _PARTS = {"text", "context", "tool_calls", "usage"}
-_SHORTEST_SECRET = 8
 
 
 def as_text(value: Any) -> str:
     return "" if value is None else options.as_text(value)
-
-
-def redacted(text: str, secrets: Iterable[str]) -> str:
-    for secret in secrets:
-        if len(secret) >= _SHORTEST_SECRET:
-            text = text.replace(secret, "[secret]")
-    return text
 
 
 def output_from(value: Any, raw: bytes) -> Output:

@@ -16,10 +16,11 @@ from scorers.output import Output
 from workers.errors import CaseFailed, Halt
 from workers.providers.faults import LONGEST_WAIT, Interference
 from workers.providers.reply import MALFORMED, load
+from workers.redaction import redact
 from workers.targets.addresses import admit, secret_headers
 from workers.targets.base import Drawn, Request, Target, TargetContext
 from workers.targets.http import PARTS, SHA, HttpSpec
-from workers.targets.outputs import MAX_REPLY_BYTES, TOO_LONG, output_from, redacted
+from workers.targets.outputs import MAX_REPLY_BYTES, TOO_LONG, output_from
 from workers.targets.retries import retrying
 
 log = logging.getLogger(__name__)
@@ -123,8 +124,7 @@ class _Remote:
         latency = time.monotonic() - started
         if named := response.headers.get("fairdraw-commit"):
             self._require_commit(named, f"the Fairdraw-Commit header of {url.origin()}")
-        # An error page may echo a token without its "Bearer".
-        text = redacted(body.decode(errors="replace"), (value.split()[-1] for value in secrets.values()))
+        text = body.decode(errors="replace")
         if not 200 <= response.status < 300:
             raise _fault(response, text)
         raw = text.encode()
@@ -162,7 +162,7 @@ class _Remote:
 def _fault(response: aiohttp.ClientResponse, text: str) -> Exception:
     status = response.status
     message = f"the app answered HTTP {status}"
-    said = f"{message}: {' '.join(text[:400].split())}"
+    said = f"{message}: {' '.join(redact(text)[:400].split())}"
     if status in _OUTAGES:
         wait = response.headers.get("retry-after", "")
         return Interference(said, wait=min(float(wait), LONGEST_WAIT) if wait.isdecimal() else 0)

@@ -20,7 +20,6 @@ from workers.targets.outputs import Tally
 
 START_SECONDS = 300
 _POLL_SECONDS = 0.01
-_MESSAGE_CHARS = 8000
 _PROTOCOL = 'one line of $FAIRDRAW_REPLY, a space, and JSON such as {"output": "text"}'
 
 
@@ -177,9 +176,9 @@ class Child:
             reply = None
         if isinstance(reply, dict):
             if reply.get("outage"):
-                raise Interference(self._tidy(str(reply["outage"]))[:_MESSAGE_CHARS])
+                raise Interference(self._tidy(str(reply["outage"])))
             if reply.get("error"):
-                described = self._tidy(str(reply["error"]))[:_MESSAGE_CHARS]
+                described = self._tidy(str(reply["error"]))
                 if reply.get("assertion"):
                     raise AssertionFailed(described, self._tidy(str(reply["assertion"])))
                 raise CaseFailed(described)

@@ -16,6 +16,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path, PurePosixPath
 
+from workers import redaction
 from workers.errors import Halt
 from workers.targets.base import TargetContext
 from workers.targets.children.process import Process
@@ -94,8 +95,9 @@ async def _run(setup: str, python: str, built: Workspace, context: TargetContext
     script = f"exec </dev/null; {shlex.quote(python)} -m venv {options} .venv\n{setup}"
     built.activate(built.cwd / ".venv")
     env = {"PIP_PYTHON": str(built.cwd / ".venv/bin/python")}
-    if context.access.own_machine:
-        env |= {name: value for name, value in os.environ.items() if _INSTALLER_VARIABLE.fullmatch(name)}
+    for name in filter(_INSTALLER_VARIABLE.fullmatch, os.environ if context.access.own_machine else ()):
+        env[name] = os.environ[name]
+        redaction.register_variable(name, env[name])
     process = Process(built, ["sh", "-ec", script], env)
     try:
         in_time, _ = await asyncio.wait([process.exit_code], timeout=SETUP_SECONDS)

@@ -12,11 +12,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from workers.errors import CaseFailed
+from workers.redaction import redact
 from workers.targets.children.workspace import Workspace
 from workers.targets.outputs import MAX_REPLY_BYTES, TOO_LONG
 
 _GUARD = str(Path(__file__).with_name("guard.py"))
-_TAIL_BYTES = 8000
+_TAIL_BYTES = 16000  # twice what is shown, so that a secret at the edge is still whole
 _CHUNK_BYTES = 65536
 _EXIT_SECONDS = 10
 
@@ -99,7 +100,8 @@ class Process:
         self.fail(error)
 
     def printed(self) -> str:
-        return (self._out[-_TAIL_BYTES:] + self._err).decode(errors="replace").strip()
+        tails = (redact(tail[-_TAIL_BYTES:])[-_TAIL_BYTES // 2 :] for tail in (self._out, self._err))
+        return b"".join(tails).decode(errors="replace").strip()
 
     def kill(self) -> None:
         self.usable = False

@@ -98,7 +98,9 @@ def _describe(error: BaseException) -> str:
     ):
         frames = frames.tb_next
     summary = traceback.format_exception_only(type(error), error)[-1].strip()
-    return f"{summary[:500]}\n" + "".join(traceback.format_exception(type(error), error, frames))[-6000:]
+    return (
+        f"{summary[:200_000]}\n" + "".join(traceback.format_exception(type(error), error, frames))[-200_000:]
+    )
 
 
 def _assertion(error: BaseException) -> str | None:

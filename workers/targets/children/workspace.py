@@ -10,9 +10,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Literal
 
+from workers import redaction
 from workers.errors import Halt
 from workers.targets.base import SourceFile
-from workers.targets.outputs import redacted
 from workers.targets.settings import Access
 
 _HARMLESS = (
@@ -39,7 +39,8 @@ class Workspace:
         self.disposable = "" if kept else str(root)  # what to remove if the worker dies
         self.user = _user(access.run_as)
         self._sandbox = _sandbox(access.sandbox)
-        self._secrets = [os.environ[name] for name in access.pass_env if name in os.environ]
+        for name in access.pass_env:
+            redaction.register_variable(name, os.environ.get(name, ""))
         self.env = _environment(root, access)
 
     @property
@@ -81,8 +82,10 @@ class Workspace:
                     path.chmod(mode & 0o700 | (mode & 0o500) >> 3)
 
     def tidy(self, message: str) -> str:
-        """A message from the code, with paths as the repository has them and without passed secrets."""
-        return redacted(message.replace(f"{self.checkout}/", ""), self._secrets)
+        """A message from the code, with paths as the repository has them, and its middle left out if long."""
+        # Secrets go first, since a part of one would not be recognised.
+        text = redaction.redact(message.replace(f"{self.checkout}/", ""))
+        return text if len(text) <= 8000 else f"{text[:1000]}\n...\n{text[-7000:]}"
 
 
 def users_venv() -> Path | None:
