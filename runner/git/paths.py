@@ -59,6 +59,13 @@ def matching(pattern: str, paths: Iterable[str]) -> list[str]:
     return [path for path in under(fixed_part(pattern), paths) if _fits(parts, path.split("/"))]
 
 
+def reaches(pattern: str, folder: str) -> bool:
+    """Whether the glob could fit a file under the folder, whatever that holds."""
+    parts = pattern.split("/")
+    folders = len(parts) if parts[-1] == "**" else len(parts) - 1
+    return any(_fits(parts[:depth], folder.split("/")) for depth in range(1, folders + 1))
+
+
 def _fits(parts: list[str], names: list[str]) -> bool:
     # Every way to match advances at once, so that no pattern can cause backtracking.
     reached = {0}

@@ -110,10 +110,6 @@ class Repository:
     def tree(self, sha: str) -> GitTree:
         return self._trees(checked_sha(sha))
 
-    def subject(self, sha: str) -> str:
-        message = self._raw_commit(sha).partition("\n\n")[2]
-        return message.partition("\n")[0].encode(errors="replace").decode()
-
     def current_branch(self) -> str | None:
         """None for a detached checkout and for a mirror."""
         ref = None if self._mirror else self.git.answer("symbolic-ref", "--quiet", "HEAD")

@@ -3,15 +3,16 @@
 import hashlib
 import posixpath
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from runner.errors import BadInput
 from runner.git import paths
-from runner.git.trees import LINK, SUBMODULE, Entry, Tree, WorkingTree
+from runner.git.trees import LFS_POINTER, LINK, SUBMODULE, Entry, Tree, WorkingTree
 
 MAX_SOURCE_BYTES = 256 << 20
 MAX_SOURCE_FILES = 200_000
+_POINTER_SIZES = range(120, 400)  # A Git LFS pointer has about 130 bytes, and more with extensions.
 
 _PROGRAM = re.compile(
     r"""\.(py|pyi|[cm]?[jt]sx?|sh|bash|rb|go|rs|java|kt|scala|cs|php|pl|lua|r|jl|exs?|swift|c|cc|cpp|h|hpp
@@ -30,28 +31,47 @@ _REPORT = re.compile(
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
-    """`entries` are plain files. A symbolic link appears as a copy of what it leads to."""
+    """A symbolic link appears as a copy of what it leads to."""
 
     id: str
     entries: list[Entry]
 
 
-def snapshot(tree: Tree, globs: Sequence[str] | None, *, folder: str, exclude: Collection[str]) -> Snapshot:
-    """The files that `globs` name from `folder`, or without globs, all but `exclude`."""
-    if globs is None:
-        chosen = {path for path in tree.files if path not in exclude and _counts_by_default(tree, path)}
-    elif len(globs) > paths.MAX_NAMED:
+def snapshot(
+    tree: Tree,
+    globs: Sequence[str] | None,
+    *,
+    folder: str,
+    exclude: Collection[str],
+    runs: bool = True,
+    later_globs: Sequence[str] = (),
+) -> Snapshot:
+    """The files that `globs` name from `folder`, or if they name none, all but `exclude`.
+
+    A glob that starts with "!" leaves files out. Code that `runs` needs its files' content, so submodules
+    and Git LFS files are refused. Those that a later commit's globs leave out are left out here too, so
+    that the commit which adds the "!" has a baseline.
+    """
+    if len(globs := globs or ()) > paths.MAX_NAMED:
         raise BadInput(f"sources: more than the limit of {paths.MAX_NAMED:,} globs.")
+    if named := [glob for glob in globs if not glob.startswith("!")]:
+        chosen = {path for glob in named for path in _named_by(tree, glob, folder)}
     else:
-        chosen = {path for glob in globs for path in _named_by(tree, glob, folder)}
-    origins = _origins(tree, chosen)
+        chosen = {path for path in tree.files if path not in exclude and _counts_by_default(tree, path)}
+    origins = _origins(tree, _kept(chosen, globs, folder))
     entries = [
-        Entry(path, tree.files[real].mode, tree.blob_id(real)) for path, real in sorted(origins.items())
+        Entry(path, tree.files[origins[path]].mode, tree.blob_id(origins[path]))
+        for path in sorted(_kept(origins, globs, folder))
     ]
+    if runs:
+        small = [entry for entry in entries if tree.files[origins[entry.path]].size in _POINTER_SIZES]
+        pointers = {blob for blob, data in contents(tree, small) if data.startswith(LFS_POINTER)}
+        unfetched = {path for path, mode, blob in entries if mode == SUBMODULE or blob in pointers}
+        if needed := _kept(unfetched, later_globs, folder):
+            raise _unfetched_problem(sorted(needed), folder)
+        entries = [entry for entry in entries if entry.path not in unfetched]
     listing = "".join(f"{mode} {blob} {path}\0" for path, mode, blob in entries)
-    # A submodule's files are not in this repository, but moving it is still a change.
-    files = [entry for entry in entries if entry.mode != SUBMODULE]
-    return Snapshot(hashlib.sha256(listing.encode()).hexdigest(), files)
+    return Snapshot(hashlib.sha256(listing.encode()).hexdigest(), entries)
 
 
 def contents(tree: Tree, entries: Sequence[Entry]) -> Iterator[tuple[str, bytes]]:
@@ -84,12 +104,37 @@ def _counts_by_default(tree: Tree, path: str) -> bool:
     return isinstance(tree, WorkingTree) and not tree.in_git and file.size > 0 and not _REPORT.search(path)
 
 
+def _unfetched_problem(unfetched: list[str], folder: str) -> BadInput:
+    shown = ", ".join(unfetched[:3]) + (f" and {len(unfetched) - 3} more" if len(unfetched) > 3 else "")
+    glob = "!" + posixpath.relpath(unfetched[0], folder or ".")
+    return BadInput(
+        f"Submodules and Git LFS files are not fetched, so the code would run without {shown}. "
+        f'Leave out what it does not need by adding "{glob}", or a folder or glob after the "!", to '
+        "`sources`. Commit what it does need as ordinary files."
+    )
+
+
+def _fitting(pattern: str, names: Collection[str]) -> list[str]:
+    """A pattern names a file or a folder, literally or as a glob."""
+    return paths.under(pattern, names) or paths.matching(f"{pattern}/**", names)
+
+
+def _kept(names: Iterable[str], globs: Sequence[str], folder: str) -> set[str]:
+    kept = set(names)
+    for glob in globs:
+        if glob.startswith("!"):
+            kept.difference_update(_fitting(paths.join(folder, glob[1:]), kept))
+    return kept
+
+
 def _named_by(tree: Tree, glob: str, folder: str) -> list[str]:
     pattern = paths.join(folder, glob)
-    found = paths.under(pattern, tree.files) or paths.matching(f"{pattern}/**", tree.files)
     found = [
-        path for path in found if tree.files[path].tracked or path == pattern or not paths.is_hidden(path)
+        path
+        for path in _fitting(pattern, tree.files)
+        if tree.files[path].tracked or path == pattern or not paths.is_hidden(path)
     ]
+    found += [path for path in tree.submodules if paths.reaches(pattern, path)]
     if not found:
         raise BadInput(f"sources: {glob!r} matches no file. Files that git ignores do not count.")
     return found
@@ -120,6 +165,8 @@ def _behind(tree: Tree, path: str) -> list[tuple[str, str]]:
         real = tree.real_path(path)
     except paths.OutsideTree:
         return []
+    if inside := [(path, folder) for folder in tree.submodules if paths.reaches(real, folder)]:
+        return inside
     targets = [real] if real in tree.files else paths.under(real, tree.files) if real else []
     return [
         (path + target[len(real) :], target)

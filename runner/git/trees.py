@@ -3,10 +3,11 @@
 import hashlib
 import os
 import stat
-from collections.abc import Iterator, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from runner.errors import BadInput
 from runner.git import paths
@@ -15,6 +16,7 @@ from runner.git.commands import Git
 MAX_FILE_BYTES = 256 << 20
 MAX_LINK_HOPS = 20
 PLAIN, EXECUTABLE, LINK, SUBMODULE = "100644", "100755", "120000", "160000"
+LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _INSTALLED = {"node_modules", "__pycache__", "site-packages"}
 
 
@@ -33,33 +35,64 @@ class Listed(NamedTuple):
     tracked: bool = True
 
 
-class Tree(Protocol):
-    @property
-    def sha(self) -> str | None: ...
+class Tree(ABC):
+    sha: str | None = None
 
-    @property
-    def files(self) -> Mapping[str, Listed]:
+    @cached_property
+    @abstractmethod
+    def files(self) -> dict[str, Listed]:
         """Every file that could be a source, links and submodules included."""
 
+    @cached_property
+    def submodules(self) -> list[str]:
+        return [path for path, file in self.files.items() if file.mode == SUBMODULE]
+
+    @abstractmethod
     def real_path(self, path: str) -> str:
         """The path with its symbolic links followed. Raises OutsideTree."""
 
+    @abstractmethod
     def exists(self, path: str) -> bool: ...
 
-    def read(self, path: str) -> bytes: ...
-
+    @abstractmethod
     def read_all(self, names: Sequence[str]) -> Iterator[bytes]: ...
+
+    @abstractmethod
+    def blobs(self, entries: Sequence[Entry]) -> Iterator[bytes]: ...
+
+    @abstractmethod
+    def _visible(self, start: str) -> Iterable[str]:
+        """The paths at or under `start`, apart from hidden ones."""
+
+    def read(self, path: str) -> bytes:
+        [data] = self.read_all([path])
+        return data
+
+    def blob_id(self, path: str) -> str:
+        blob = self.files[path].blob
+        assert blob is not None
+        return blob
 
     def glob(self, pattern: str) -> list[str]:
         """Sorted paths. As in a shell, wildcards pass over hidden names."""
+        pattern = paths.join("", pattern)
+        self._refuse_submodules(pattern)
+        found = paths.matching(pattern, self._visible(paths.fixed_part(pattern)))
+        return sorted(path for path in found if self.exists(path))
 
-    def blob_id(self, path: str) -> str: ...
+    def _refuse_submodules(self, pattern: str) -> None:
+        for folder in self.submodules:
+            if paths.reaches(self.real_path(pattern), folder):
+                raise BadInput(
+                    f"{pattern} reaches into the submodule {folder}, whose files are not fetched. "
+                    "Commit the files in this repository, or name only files outside the submodule."
+                )
 
-    def blobs(self, entries: Sequence[Entry]) -> Iterator[bytes]: ...
 
-
-class GitTree:
+class GitTree(Tree):
     """A commit. One process lists it, and one more serves each read or group of reads."""
+
+    sha: str
 
     def __init__(self, git: Git, sha: str) -> None:
         self.sha = sha
@@ -103,25 +136,8 @@ class GitTree:
         file = self.files.get(self.real_path(path))
         return file is not None and file.mode != SUBMODULE
 
-    def read(self, path: str) -> bytes:
-        [data] = self.read_all([path])
-        return data
-
     def read_all(self, names: Sequence[str]) -> Iterator[bytes]:
         return self.blobs([self._entry(path) for path in names])
-
-    def glob(self, pattern: str) -> list[str]:
-        pattern = paths.join("", pattern)
-        start = paths.fixed_part(pattern)
-        real = self.real_path(start)
-        below = [path[len(real) :].lstrip("/") for path in paths.under(real, self.files)]
-        visible = ["/".join(filter(None, [start, path])) for path in below if not paths.is_hidden(path)]
-        return sorted(path for path in paths.matching(pattern, visible) if self.exists(path))
-
-    def blob_id(self, path: str) -> str:
-        blob = self.files[path].blob
-        assert blob is not None
-        return blob
 
     def blobs(self, entries: Sequence[Entry]) -> Iterator[bytes]:
         for entry, data in zip(entries, self._git.objects(entry.blob for entry in entries), strict=True):
@@ -129,18 +145,22 @@ class GitTree:
                 raise BadInput(f"{entry.path}: this clone lacks the file's content. Fetch it in full.")
             yield data
 
+    def _visible(self, start: str) -> Iterable[str]:
+        real = self.real_path(start)
+        below = [path[len(real) :].lstrip("/") for path in paths.under(real, self.files)]
+        return ["/".join(filter(None, [start, path])) for path in below if not paths.is_hidden(path)]
+
     def _entry(self, path: str) -> Entry:
         if not self.exists(path):
+            self._refuse_submodules(path)
             raise BadInput(f"{path}: no such file in commit {self.sha[:12]}. Is it committed?")
         real = self.real_path(path)
         _check_size(path, self.files[real].size)
         return Entry(path, self.files[real].mode, self.blob_id(real))
 
 
-class WorkingTree:
+class WorkingTree(Tree):
     """A folder as it is now, inside or outside git. Its listing is taken once, on first use."""
-
-    sha = None
 
     def __init__(self, root: Path) -> None:
         self.root = root.resolve()
@@ -149,7 +169,7 @@ class WorkingTree:
     @cached_property
     def files(self) -> dict[str, Listed]:
         if self._git is None:
-            return {path: file for path in self._walk("") if (file := self._on_disk(path, tracked=False))}
+            return {path: file for path in self._visible("") if (file := self._on_disk(path, tracked=False))}
         files = self._tracked(self._git)
         others = self._git.records("ls-files", "-z", "--others", "--exclude-standard")
         environments = tuple(path.removesuffix("pyvenv.cfg") for path in others if "/pyvenv.cfg" in path)
@@ -175,6 +195,7 @@ class WorkingTree:
 
     def read(self, path: str) -> bytes:
         if not self.exists(path):
+            self._refuse_submodules(path)
             raise BadInput(f"{path}: no such file in {self.root}.")
         file = self.root / self.real_path(path)
         try:
@@ -186,24 +207,24 @@ class WorkingTree:
     def read_all(self, names: Sequence[str]) -> Iterator[bytes]:
         return map(self.read, names)
 
-    def glob(self, pattern: str) -> list[str]:
-        pattern = paths.join("", pattern)
-        start = paths.fixed_part(pattern)
-        found = [start] if self.exists(start) else self._walk(start)
-        return sorted(path for path in paths.matching(pattern, found) if self.exists(path))
-
     def blob_id(self, path: str) -> str:
         return self.files[path].blob or self._hash(self.read(path))
 
     def blobs(self, entries: Sequence[Entry]) -> Iterator[bytes]:
+        # git may have converted a file on checkout. The id names the committed bytes.
+        known = {file.blob for file in self.files.values()}
+        committed = self._git.objects(e.blob for e in entries if e.blob in known) if self._git else iter(())
         for entry in entries:
-            data: bytes | None = self.read(entry.path)
-            if data is not None and self._hash(data) != entry.blob:
-                # git may have converted line ends on checkout. The id names the committed bytes.
-                [data] = self._git.objects([entry.blob]) if self._git else [None]
+            data = next(committed) if entry.blob in known else None
             if data is None:
-                raise BadInput(f"{entry.path} changed while it was being read. Run again.")
+                data = self.read(entry.path)
+                if self._hash(data) != entry.blob:
+                    raise BadInput(f"{entry.path} changed while it was being read. Run again.")
             yield data
+
+    def _refuse_submodules(self, pattern: str) -> None:
+        if self.exists(".gitmodules"):  # Otherwise a suite loads without listing the whole tree.
+            super()._refuse_submodules(pattern)
 
     @cached_property
     def _algorithm(self) -> str:
@@ -224,6 +245,12 @@ class WorkingTree:
                 files[path] = Listed(mode, blob, 0)
             elif file := self._on_disk(path, tracked=True):
                 files[path] = file if path in changed else Listed(mode, blob, file.size)
+        # The committed sizes, which show a Git LFS pointer even where the checkout has replaced it.
+        clean = {path: file for path, file in files.items() if file.blob and file.mode != SUBMODULE}
+        ids = "".join(f"{file.blob}\n" for file in clean.values())
+        sizes = git.text("cat-file", "--batch-check=%(objectsize)", stdin=ids).splitlines()
+        for (path, file), size in zip(clean.items(), sizes, strict=True):
+            files[path] = file._replace(size=int(size)) if size.isdigit() else file
         return files
 
     def _on_disk(self, path: str, *, tracked: bool) -> Listed | None:
@@ -237,8 +264,9 @@ class WorkingTree:
             return Listed(EXECUTABLE if facts.st_mode & stat.S_IXUSR else PLAIN, None, facts.st_size, tracked)
         return None
 
-    def _walk(self, start: str) -> Iterator[str]:
-        """Files under a folder, apart from hidden ones and installed packages."""
+    def _visible(self, start: str) -> Iterator[str]:
+        if self.exists(start):
+            yield start
         for folder, folders, names in os.walk(self.root / start):
             if "pyvenv.cfg" in names or "conda-meta" in folders:
                 folders.clear()

@@ -190,7 +190,7 @@ class Planner:
     def _try_version(self, sha: str | None) -> Version | None:
         loaded = self.revision.earlier(sha)
         try:
-            return self.sides.versions.of(loaded, sha) if loaded else None
+            return self.sides.versions.of(loaded, sha, self.revision.own) if loaded else None
         except BadInput as error:
             self.revision.notes.append(
                 f"Commit {str(sha)[:10]} cannot run, so it is not compared with: {error}"

@@ -63,10 +63,19 @@ class Versions:
     def __init__(self) -> None:
         self._snapshots: dict[str, tuple[Tree, sources.Snapshot]] = {}
 
-    def of(self, loaded: Loaded, sha: str | None) -> Version:
+    def of(self, loaded: Loaded, sha: str | None, candidate: Loaded | None = None) -> Version:
+        """`candidate` is the later commit that this one is to be compared with."""
         suite = loaded.suite
         folder = posixpath.dirname(suite.path)
         pinned: dict[tuple[str, ...], str] = {}
+        later_globs = candidate.suite.source_globs if candidate else []
+
+        def take(globs: Sequence[str] | None, *, runs: bool) -> str:
+            snapshot = sources.snapshot(
+                loaded.tree, globs, folder=folder, exclude=suite.own_files, runs=runs, later_globs=later_globs
+            )
+            self._snapshots[snapshot.id] = (loaded.tree, snapshot)
+            return snapshot.id
 
         def pin(scorers: Sequence[Scorer]) -> list[Scorer]:
             return [pin_one(scorer) if isinstance(scorer, PythonScorer) else scorer for scorer in scorers]
@@ -76,14 +85,14 @@ class Versions:
             if named not in pinned:
                 module = None if scorer.sources else sources.module_file(loaded.tree, folder, scorer.function)
                 globs = scorer.sources or [posixpath.relpath(module or "", folder or ".")]
-                pinned[named] = self._snapshot(loaded.tree, globs, folder, ())
+                pinned[named] = take(globs, runs=True)
             return scorer.model_copy(update={"snapshot": pinned[named]})
 
         scorers = pin(suite.scorers)
         cases = [replace(case, scorers=pin(case.scorers)) if case.scorers else case for case in suite.cases]
         snapshot = None
         if suite.target.uses_sources:
-            snapshot = self._snapshot(loaded.tree, suite.target.sources, folder, suite.own_files)
+            snapshot = take(suite.target.sources, runs=suite.target.runs_code)
         return Version(sha, suite.target, snapshot, {case.id: case.fields for case in cases}, scorers, cases)
 
     def store(self, db: Database, wanted: Collection[str]) -> None:
@@ -96,10 +105,3 @@ class Versions:
                 new = blobs.absent(tx, (entry[2] for entry in snapshot.entries))
             blobs.put(db, sources.contents(tree, [entry for entry in snapshot.entries if entry[2] in new]))
             blobs.put(db, [(name, orjson.dumps(snapshot.entries, default=tuple))])
-
-    def _snapshot(
-        self, tree: Tree, globs: Sequence[str] | None, folder: str, exclude: Collection[str]
-    ) -> str:
-        snapshot = sources.snapshot(tree, globs, folder=folder, exclude=exclude)
-        self._snapshots[snapshot.id] = (tree, snapshot)
-        return snapshot.id

@@ -1,6 +1,5 @@
 """What a suite is, once loaded."""
 
-import posixpath
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
@@ -101,5 +100,8 @@ class Suite:
     own_files: set[str]
 
     @property
-    def folder(self) -> str:
-        return posixpath.dirname(self.path)
+    def source_globs(self) -> list[str]:
+        """The `sources` of the target and of the shared scorers."""
+        return [
+            glob for spec in (self.target, *self.scorers) for glob in getattr(spec, "sources", None) or ()
+        ]

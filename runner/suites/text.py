@@ -9,17 +9,17 @@ from typing import Any, TextIO
 import orjson
 
 from runner.errors import BadInput
+from runner.git.trees import LFS_POINTER
 from scorers.extract import deeper_than
 
 MAX_DEPTH = 64
 MAX_BRACKETS = 10_000_000
-_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _ESCAPE_CODECS = {"idna", "punycode", "raw-unicode-escape", "unicode-escape", "utf-7", "undefined"}
 _DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 
 
 def refuse_lfs_pointer(data: bytes, path: str) -> None:
-    if data.startswith(_LFS_POINTER):
+    if data.startswith(LFS_POINTER):
         raise BadInput(f"{path} is a Git LFS pointer, not the file itself. Commit the file without LFS.")
 
 

@@ -159,3 +159,13 @@ def test_an_address_with_the_sha_draws_the_baseline_too(app):
     app.push(deployed(app, "?commit={{ sha }}"), rows(4), **{"server.py": "v1"})
     result = app.result(app.propose("next", **{"server.py": "v2"}))
     assert (result["baseline"]["mean"], app.calls()) == (1, {"small": 8})
+
+
+@embedded
+def test_a_git_lfs_file_stops_the_job_until_sources_leave_it_out(app):
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 5000\n"
+    app.push(coded(CONTAINS), rows(4), **APP, **{"logo.png": pointer})
+    refused = app.post()
+    assert (refused.status, "would run without logo.png" in refused.text, app.calls()) == (422, True, {})
+    mended = app.result(app.propose("mend", coded(CONTAINS, target=TARGET | {"sources": ["!logo.png"]})))
+    assert (mended["verdict"], mended["baseline"]["mean"], app.calls()) == ("pass", 0.75, {"small": 4})

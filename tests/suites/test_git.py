@@ -41,7 +41,7 @@ def test_a_local_repository(origin, tmp_path, monkeypatch):
     monkeypatch.setenv("GIT_DIR", str(tmp_path / "as-a-hook-sets-it"))
     local = Repository.local(origin.path / "sub")
     sha = local.resolve("HEAD")
-    assert (local.root, local.current_branch(), local.subject(sha)) == (origin.path, "main", "First")
+    assert (local.root, local.current_branch()) == (origin.path, "main")
     assert (local.trusted_name, local.trusted_tip(), local.resolve(sha[:8])) == ("main", sha, sha)
 
 
@@ -258,7 +258,7 @@ def test_a_mirror_of_a_sha256_repository(tmp_path):
     "rev", ["--output=x", "-h", "", "main:a.txt", ":/First", "a b", "a\0", "main\n", "^main"]
 )
 def test_a_revision_is_never_an_option_or_a_search(mirror, rev):
-    for use in (mirror.resolve, mirror.tree, mirror.subject):
+    for use in (mirror.resolve, mirror.tree):
         with pytest.raises(BadInput):
             use(rev)
 

@@ -40,6 +40,12 @@ def test_a_commit_and_its_clean_working_tree_are_one_snapshot(repo):
     assert "evals/suite.yaml" not in files_of(commit)
 
 
+def test_a_snapshots_id_is_the_same_in_every_release(repo):
+    assert (
+        take(WorkingTree(repo.path)).id == "1c071b60d918a4bc43a35f286b08c2f9bb5bca26899771dd46a3d801f2282b7c"
+    )
+
+
 def test_edits_count_and_reports_do_not(repo):
     before = take(WorkingTree(repo.path))
     noise = ["result.json", "x.xml", ".env", "env/pyvenv.cfg", "env/lib/a.py", "node_modules/a.js"]
@@ -50,15 +56,49 @@ def test_edits_count_and_reports_do_not(repo):
     assert before.id != edited.id == take(both_trees(repo)[0]).id
 
 
-def test_moving_a_submodule_is_a_change(repo):
+def add_submodule(repo, digit="1"):
+    """As a clone without --recurse-submodules has it: an empty folder."""
+    (repo.path / "vendor").mkdir(exist_ok=True)
+    repo.write({".gitmodules": '[submodule "vendor"]\npath = vendor\n'})
+    repo.git("update-index", "--add", "--cacheinfo", f"160000,{digit * 40},vendor")
+
+
+def test_for_a_deployment_moving_a_submodule_is_a_change(repo):
     ids = set()
     for digit in "12":
-        repo.git("update-index", "--add", "--cacheinfo", f"160000,{digit * 40},vendor")
-        repo.git("commit", "--message=Move")
-        taken = take(Repository.local(repo.path).tree(repo.git("rev-parse", "HEAD")))
-        assert len(taken.entries) == 3
-        ids.add(taken.id)
+        add_submodule(repo, digit)
+        for tree in both_trees(repo):
+            ids.add(snapshot(tree, ["**/*.py"], folder="", exclude=(), runs=False).id)
     assert len(ids) == 2
+
+
+def test_nothing_is_silently_missing_from_a_submodule(repo):
+    before = take(WorkingTree(repo.path))
+    add_submodule(repo)
+    (repo.path / "lib").symlink_to("vendor/lib")
+    for tree in both_trees(repo):
+        for globs in (None, ["vendor"], ["vendor/lib"], ["**/*.py"], ["app", "lib"]):
+            with pytest.raises(BadInput, match=r"would run without (lib|vendor)"):
+                take(tree, globs)
+        for use, path in ((tree.read, "vendor/a.md"), (tree.read, "lib/a.md"), (tree.glob, "**/*.yaml")):
+            with pytest.raises(BadInput, match="into the submodule vendor"):
+                use(path)
+        assert tree.glob("*.sh") == ["run.sh"]
+        assert take(tree, ["!vendor/", "!lib", "!.gitmodules"]) == before
+
+
+def test_a_git_lfs_file_is_refused_even_where_the_checkout_has_its_content(repo):
+    before = take(WorkingTree(repo.path))
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 5000\n"
+    repo.git("config", "filter.lfs.clean", f"cat > /dev/null; printf '{pointer}'")
+    repo.write({".git/info/attributes": "*.bin filter=lfs", "app/index.bin": "x" * 5000})
+    for tree in both_trees(repo):
+        with pytest.raises(BadInput, match=r'without app/index.bin.*"!\.\./app/index.bin"'):
+            take(tree, None, "evals")
+        assert take(tree, ["!../**/*.bin"], "evals") == before
+        # A later commit can excuse a file that was never there, and no other.
+        later = snapshot(tree, None, folder="", exclude={"evals/suite.yaml"}, later_globs=["!app"])
+        assert later == before
 
 
 def test_outside_git_data_counts_too(tmp_path):
