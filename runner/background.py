@@ -1,11 +1,16 @@
-"""What runs beside a command: the queue, the reconciler, and perhaps a worker and the scheduler."""
+"""The event loop of a process that does work, and its tasks: the reconciler and perhaps a worker."""
 
 import asyncio
+import gc
 import logging
 import secrets
-from collections.abc import AsyncIterator
+import signal
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
+from typing import Any
+
+import uvloop
 
 from runner.errors import Unavailable
 from runner.jobs.reconcile import reconcile
@@ -21,10 +26,11 @@ from workers.worker import Worker
 log = logging.getLogger(__name__)
 
 _LOCAL_PATIENCE = 5.0  # a person is waiting, so a ledger that stays down is reported rather than waited for
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 @dataclass(slots=True)
-class Running:
+class Background:
     queue: Queue
     parts: list[asyncio.Task[None]] = field(default_factory=list)
 
@@ -42,14 +48,13 @@ async def background(
     service: Service,
     *,
     work: bool,
-    schedule: bool,
     concurrency: int | None = None,
     only_job: str | None = None,
-) -> AsyncIterator[Running]:
+) -> AsyncIterator[Background]:
     settings, holder = service.settings, secrets.token_hex(8)
     ledger = WorkLedger(service)
     async with AsyncExitStack() as stack:
-        running = Running(_open_queue(settings.redis_url))
+        running = Background(_open_queue(settings.redis_url))
         stack.push_async_callback(running.queue.close)
         worker = recorder = None
         if work:
@@ -61,10 +66,6 @@ async def background(
             running.parts.append(asyncio.create_task(worker.run()))
         running.parts.append(asyncio.create_task(_reconcile(service, running.queue, recorder, only_job)))
         running.parts.append(asyncio.create_task(_enqueue_posts(service, running.queue)))
-        if schedule:
-            from runner.jobs.schedule import Scheduler
-
-            running.parts.append(asyncio.create_task(Scheduler(service).run()))
         stack.push_async_callback(_stop, running.parts)
         if worker:
             stack.push_async_callback(worker.drain)
@@ -74,7 +75,7 @@ async def background(
 def _open_queue(redis_url: str | None) -> Queue:
     if redis_url is None:
         return LocalQueue()
-    from workers.arq_queue import ArqQueue
+    from workers.arq_queue import ArqQueue  # redis takes 60 ms to load, and a local run needs none
 
     return ArqQueue(redis_url)
 
@@ -109,3 +110,39 @@ async def _stop(parts: list[asyncio.Task[None]]) -> None:
     for part in parts:
         part.cancel()
     await asyncio.gather(*parts, return_exceptions=True)
+
+
+def run_loop(main: Callable[[asyncio.Event], Coroutine[Any, Any, None]]) -> None:
+    """Ctrl-C or SIGTERM sets the event that `main` is given. A second one ends the process."""
+
+    async def stoppable() -> None:
+        loop, stop = asyncio.get_running_loop(), asyncio.Event()
+
+        def ask_to_stop() -> None:
+            stop.set()
+            for number in _STOP_SIGNALS:
+                loop.remove_signal_handler(number)
+                signal.signal(number, signal.SIG_DFL)
+
+        for number in _STOP_SIGNALS:
+            loop.add_signal_handler(number, ask_to_stop)
+        await main(stop)
+
+    handlers = {number: signal.getsignal(number) for number in _STOP_SIGNALS}
+    gc.freeze()  # what the imports made stays for good
+    try:
+        uvloop.run(stoppable())
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+
+
+async def first_of(*waits: Coroutine[Any, Any, Any]) -> None:
+    """Wait until one ends, raise what it raised, and cancel the others."""
+    tasks = [asyncio.create_task(wait) for wait in waits]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        for task in done:
+            task.result()
+    finally:
+        await _stop(tasks)

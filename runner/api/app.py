@@ -53,19 +53,20 @@ def api_app(service: Service) -> web.Application:
 class _Api:
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._threads = {work: ThreadPoolExecutor(count, work) for work, count in _THREADS.items()}
-        # One repository's remote may hang, and the others must still get their jobs in.
-        self._threads_by_repo = {
-            repo: ThreadPoolExecutor(_THREADS["remote"]) for repo in service.settings.repos
+        # One repository's git remote or CI history may hang, so each has threads of its own for those.
+        self._threads = {
+            (work, repo): ThreadPoolExecutor(count, work)
+            for work, count in _THREADS.items()
+            for repo in (None, *(service.settings.repos if work in ("remote", "history") else ()))
         }
-        self._watcher = Watcher(service, self._threads["status"])
+        self._watcher = Watcher(service, self._threads["status", None])
         self._health = Health(version=version("fairdraw"))
 
     async def lifetime(self, _: web.Application) -> AsyncIterator[None]:
         async with self._watcher.watching():
             yield
-        for threads in (*self._threads.values(), *self._threads_by_repo.values()):
-            await asyncio.to_thread(threads.shutdown, cancel_futures=True)
+        for threads in self._threads.values():
+            threads.shutdown(wait=False, cancel_futures=True)
 
     async def release_polls(self, _: web.Application) -> None:
         self._watcher.close()
@@ -78,10 +79,7 @@ class _Api:
         given = await _body(request, route.max_body) if route.method == "POST" else _query(request)
         call = self._call(request, caller)
         parsed = route.parse(given)
-        threads = self._threads[route.work]
-        if route.work == "remote":
-            threads = self._threads_by_repo.get(getattr(parsed, "repo", ""), threads)
-        reply = await asyncio.get_running_loop().run_in_executor(threads, route.answer, call, parsed)
+        reply = await self._run(route.work, route.answer, call, parsed, repo=getattr(parsed, "repo", None))
         if route.method == "POST":
             job = {"job": reply.id} if isinstance(reply, Job) else {}
             log.info("POST %s", route.path, extra={"by": caller.name, "status": call.status, **job})
@@ -130,8 +128,11 @@ class _Api:
     def _call(self, request: web.Request, caller: Caller) -> Call:
         return Call(lambda: self._service, caller, request.match_info.get("id", ""))
 
-    async def _run(self, work: Work, function: Callable[..., T], *arguments: Any) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._threads[work], function, *arguments)
+    async def _run(
+        self, work: Work, function: Callable[..., T], *arguments: Any, repo: str | None = None
+    ) -> T:
+        threads = self._threads.get((work, repo)) or self._threads[work, None]
+        return await asyncio.get_running_loop().run_in_executor(threads, function, *arguments)
 
 
 @cache

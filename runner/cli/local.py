@@ -14,7 +14,6 @@ from runner.api.watcher import Watcher
 from runner.cli.checkout import ci_context
 from runner.cli.client import Json, Progress, given, is_over
 from runner.cli.output import say
-from runner.cli.process import first_of, run_loop
 from runner.errors import BadInput, FairdrawError
 from runner.service import Service
 from runner.settings import Settings
@@ -53,7 +52,7 @@ class Local:
     def wait(self, job: Json, progress: Progress) -> Json:
         if is_over(job):
             return job
-        from runner.background import background
+        from runner.background import background, first_of, run_loop
 
         service, id = self.service(), job["id"]
         watcher = Watcher(service, tick=1)  # progress is read anyway, and a job that ends here says so
@@ -66,7 +65,7 @@ class Local:
                 job = await asyncio.to_thread(self.get, "/v1/jobs/{id}", id)
 
         async def work(stop: asyncio.Event) -> None:
-            parts = background(service, work=not service.settings.redis_url, schedule=False, only_job=id)
+            parts = background(service, work=not service.settings.redis_url, only_job=id)
             async with watcher.watching(), parts as running:
                 await first_of(follow(), stop.wait(), running.failed())
                 if stop.is_set():

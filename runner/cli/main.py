@@ -1,10 +1,13 @@
 """The `fairdraw` command. Command modules import only click at the top, so that start-up is quick."""
 
+import contextlib
 import gc
 import io
 import os
+import resource
 import signal
 import sys
+import threading
 import traceback
 from collections.abc import Sequence
 
@@ -12,8 +15,9 @@ import click
 
 from runner.cli import decide, evaluate, inspect, operate, precision, start
 from runner.cli.output import NO_RESULT, print_json, say
-from runner.cli.process import tune_process
 from runner.errors import FairdrawError
+
+_OPEN_FILES = 65_536
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -33,7 +37,7 @@ for module in (start, evaluate, inspect, decide, precision, operate):
 
 
 def main() -> None:
-    tune_process()
+    _tune_process()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a narrow locale must not cost the verdict
@@ -42,8 +46,21 @@ def main() -> None:
         sys.stdout.flush()
     except (OSError, KeyboardInterrupt):  # nobody is left to tell, as after `| head`
         os._exit(NO_RESULT)
+    if threading.active_count() > 1:  # Python would wait for a thread that is stuck on a git remote
+        os._exit(code)
     gc.freeze()  # spares the collections of a shutdown
     sys.exit(code)
+
+
+def _tune_process() -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin; read when numpy loads
+    gc.set_threshold(100_000, 20, 50)  # calls make many objects and few cycles
+    sys.setswitchinterval(0.001)  # or a ledger thread waits 5 ms for the busy loop, at every statement
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+    if 0 <= soft < wanted:  # every call in flight and every long-poll is a socket
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def execute(arguments: Sequence[str]) -> int:

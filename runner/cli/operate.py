@@ -26,7 +26,7 @@ def serve(settings: "Settings", host: str, port: int) -> None:
 
     With no `redis_url` in the settings, it does the work too.
     """
-    from runner.cli.daemons import serve
+    from runner.server.daemons import serve
 
     serve(settings, host, port)
 
@@ -38,7 +38,7 @@ def worker(settings: "Settings", concurrency: int | None) -> None:
     """Run one worker of a fleet."""
     if not settings.redis_url:
         raise BadInput("a worker needs `redis_url` in the settings; without it, `serve` does the work")
-    from runner.cli.daemons import work
+    from runner.server.daemons import work
 
     work(settings, concurrency)
 
@@ -48,9 +48,10 @@ def worker(settings: "Settings", concurrency: int | None) -> None:
 @options.with_settings
 def view(settings: "Settings", port: int) -> None:
     """Browse a local ledger's pages."""
-    from runner.cli.daemons import view
+    from runner.server.daemons import view
 
-    view(settings, port)
+    advice = "The link signs one browser in. Ctrl-C stops the pages."
+    view(settings, port, lambda link: click.echo(f"Open {link}\n{advice}"))
 
 
 @click.group()

@@ -13,13 +13,13 @@ from typing import Any
 
 import uvloop
 
-from runner.api.server import listening, service_app
-from runner.background import background
-from runner.cli.process import first_of
+from runner.api.app import api_app
+from runner.background import background, first_of
 from runner.cli.remote import Remote
 from runner.demo import provider, shop
 from runner.errors import FairdrawError
 from runner.ledger.tokens import create_token
+from runner.server.listening import listening
 from runner.service import Service
 from runner.settings import Settings
 from runner.views.tokens import Caller, TokenRequest
@@ -79,8 +79,8 @@ async def _serve(folder: Path, opened: Future[Stage], closing: Future[None]) -> 
     async with provider.serve(provider.make_app(model.answer)) as model_url:
         with Service(_settings(folder, model_url)) as service:
             token = create_token(service.db, TokenRequest(name="demo", role="admin"), Caller("demo", "admin"))
-            parts = background(service, work=True, schedule=False)
-            async with parts as running, listening(service_app(service), "127.0.0.1", 0) as url:
+            parts = background(service, work=True)
+            async with parts as running, listening(api_app(service), "127.0.0.1", 0) as url:
                 opened.set_result(Stage(Remote(url, token.token, REPO), model, folder))
                 await first_of(asyncio.wait([asyncio.wrap_future(closing)]), running.failed())
 

@@ -4,6 +4,7 @@ import asyncio
 import re
 import secrets
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from urllib.parse import urlencode
 
@@ -11,6 +12,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from runner.errors import BadInput, FairdrawError, Forbidden, Unauthorized
+from runner.ledger import tokens
 from runner.pages import content, sessions
 from runner.pages.render import Page, headers, render
 from runner.service import Service
@@ -22,8 +24,8 @@ _FORM_BYTES = 16 * 1024
 _OWN_PATH = re.compile(r"/(?![/\\])[!-~]*")
 
 
-def add_pages(app: web.Application, service: Service, authenticate: Authenticate) -> None:
-    _Pages(service, authenticate, local=False).add_to(app)
+def add_pages(app: web.Application, service: Service) -> None:
+    _Pages(service, partial(tokens.authenticate, service.db), local=False).add_to(app)
 
 
 def local_pages(service: Service) -> tuple[web.Application, str]:
@@ -57,6 +59,7 @@ class _Pages:
         self._service = service
         self._authenticate = authenticate
         self._local = local
+        self._threads = ThreadPoolExecutor(3, "pages")  # not the default pool, on which workers write
 
     def add_to(self, app: web.Application) -> None:
         for path, build in content.PAGES.items():
@@ -77,7 +80,7 @@ class _Pages:
             return render(page, None if self._local else caller), page.status
 
         try:
-            return _response(*await asyncio.to_thread(html))
+            return _response(*await asyncio.wrap_future(self._threads.submit(html)))
         except Unauthorized:
             return _redirect(f"/sign-in?{urlencode({'next': request.raw_path}, errors='replace')}")
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from runner.ci import http
-from runner.ci.webhook import deliver
 from runner.errors import Unavailable
+from runner.server.webhook import deliver
 from tests.support.github import Recorder
 
 PAYLOAD = {"job": "j1", "alerts": [{"kind": "drift", "message": "é"}]}

@@ -1,6 +1,7 @@
 """Scheduled noise floors and their alerts."""
 
 import json
+import socket
 from datetime import UTC, datetime
 
 from runner.ledger.schema import marks
@@ -50,3 +51,18 @@ def test_missed_ticks_are_made_up_once_by_two_schedulers_and_a_stale_floor_is_re
                 {"small": 10},
             )
             assert app.get(f"/v1/jobs/{first['id']}")["result"]["stale"]
+
+
+def test_a_scheduled_repository_whose_remote_hangs_holds_up_nothing_else(tmp_path):
+    """It has more suites than any pool has threads."""
+    with FakeProvider(steered) as fake, socket.create_server(("127.0.0.1", 0)) as mute:
+        floors = {"cron": "* * * * * *", "suites": [f"{n}.yaml" for n in range(40)]}
+        hung = {"url": f"http://127.0.0.1:{mute.getsockname()[1]}/hung.git", "noise_floor": floors}
+        repos = {"hung": hung, "app": {"url": tmp_path / "app"}}
+        settings = {"providers": {"lab": fake.settings()}, "repos": repos}
+        mute.settimeout(60)
+        with Deployment(tmp_path / "service", settings) as service, mute.accept()[0]:
+            sha = Project(tmp_path / "app", "app", service, fake).push(suite(), rows(5))
+            assert service.client().finish({"repo": "app", "sha": sha}, seconds=30)["state"] == "done"
+            assert service.client().get("/").status == 303
+            assert service.api.stop() == 0

@@ -1,5 +1,4 @@
 import re
-from functools import partial
 from urllib.parse import urlencode
 
 import aiohttp
@@ -10,7 +9,6 @@ from aiohttp.test_utils import TestClient as AsyncClient
 from aiohttp.test_utils import TestServer as AsyncServer
 
 from runner.ledger import schema
-from runner.ledger.tokens import authenticate
 from runner.pages import sessions
 from runner.pages.app import add_pages, local_pages
 from runner.service import Service
@@ -139,7 +137,7 @@ async def test_a_session_holds_in_another_process(site):
     key = signed_in(site).cookie.partition("=")[2]
     with site.service.ledger() as service:
         app = web.Application()
-        add_pages(app, service, partial(authenticate, service.db))
+        add_pages(app, service)
         async with AsyncClient(AsyncServer(app)) as client:
             reply = await client.get("/", headers={"Cookie": f"fairdraw_{client.port}={key}"})
             assert "Shorten it" in await reply.text()

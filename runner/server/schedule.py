@@ -6,6 +6,7 @@ Any number of processes may run this. A tick is part of its job's identity, so a
 import asyncio
 import logging
 import os
+import threading
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -15,7 +16,6 @@ import orjson
 import sqlalchemy as sa
 from cronsim import CronSim
 
-from runner.ci.webhook import deliver
 from runner.errors import FairdrawError, Unavailable
 from runner.jobs import history
 from runner.jobs.post import post_job
@@ -27,6 +27,7 @@ from runner.ledger.upkeep import prune
 from runner.plan.commits import Revision
 from runner.plan.instrument import configuration_of
 from runner.plan.planner import Planner
+from runner.server.webhook import deliver
 from runner.service import Service
 from runner.views.requests import JobRequest
 
@@ -38,6 +39,21 @@ _RETRY_SECONDS = 30
 _ALERT_RETRY_SECONDS = 300
 _ALERT_DAYS = 2
 
+Duties = dict[Callable[[], None], float]  # each with the seconds between its turns
+
+
+def _repeat(duties: Duties, stop: threading.Event) -> None:
+    due = dict.fromkeys(duties, 0.0)
+    while not stop.wait(min(due.values()) - time.monotonic()):
+        duty = min(due, key=due.__getitem__)
+        pause = duties[duty]
+        try:
+            duty()
+        except Exception as error:
+            log.error("scheduled work failed: %s", error, exc_info=not isinstance(error, FairdrawError))
+            pause += _RETRY_SECONDS
+        due[duty] = time.monotonic() + pause
+
 
 class Scheduler:
     def __init__(self, service: Service) -> None:
@@ -45,26 +61,28 @@ class Scheduler:
         self._configurations: dict[tuple[str, str], tuple[object, str]] = {}
 
     async def run(self) -> None:
-        duties: list[tuple[Callable[[], None], float]] = [(self._send_alerts, 2), (self._prune, 600)]
-        for repo, settings in self._service.settings.repos.items():
-            for suite in settings.noise_floor.suites if settings.noise_floor else ():
+        """Each repository's floors and each webhook get a thread, so one that hangs holds up nothing else."""
+        settings, stop = self._service.settings, threading.Event()
+        threads: list[Duties] = [{self._prune: 600}, {partial(self._send_alerts, None): 2}]
+        for name, repo in settings.repos.items():
+            if repo.webhook:
+                threads.append({partial(self._send_alerts, name): 2})
+            floors: Duties = {}
+            for suite in repo.noise_floor.suites if repo.noise_floor else ():
                 request = JobRequest(
-                    repo=repo, sha=f"refs/heads/{settings.branch}", suite=suite, kind="noise_floor"
+                    repo=name, sha=f"refs/heads/{repo.branch}", suite=suite, kind="noise_floor"
                 )
-                duties += [
-                    (partial(self._tick, request), 1),
-                    (partial(self._redo_stale, request), _STALE_SECONDS),
-                ]
-        await asyncio.gather(*(self._repeat(duty, seconds) for duty, seconds in duties))
-
-    async def _repeat(self, duty: Callable[[], None], seconds: float) -> None:
-        while True:
-            try:
-                await asyncio.to_thread(duty)
-            except Exception as error:
-                log.error("scheduled work failed: %s", error, exc_info=not isinstance(error, FairdrawError))
-                await asyncio.sleep(_RETRY_SECONDS)
-            await asyncio.sleep(seconds)
+                floors |= {
+                    partial(self._tick, request): 1,
+                    partial(self._redo_stale, request): _STALE_SECONDS,
+                }
+            threads.append(floors)
+        try:
+            for duties in filter(None, threads):
+                threading.Thread(target=_repeat, args=(duties, stop), daemon=True).start()
+            await asyncio.Future()
+        finally:
+            stop.set()
 
     def _tick(self, request: JobRequest) -> None:
         """Only the latest tick counts, so those that were missed are made up once."""
@@ -105,7 +123,8 @@ class Scheduler:
         with self._service.db.read() as tx:
             return tx.scalar(sa.select(_j.id).where(_j.state.in_(ACTIVE), *floor).limit(1)) is not None
 
-    def _send_alerts(self) -> None:
+    def _send_alerts(self, owner: str | None) -> None:
+        """`owner` is the repository whose webhook it is, or None for the service's."""
         db, settings = self._service.db, self._service.settings
         with db.read() as tx:
             due = tx.execute(
@@ -113,7 +132,10 @@ class Scheduler:
             ).all()
         for job in due:
             repo = settings.repos.get(job.repo)
-            webhook = (repo and repo.webhook) or settings.webhook
+            own = repo and repo.webhook
+            if owner != (job.repo if own else None):
+                continue
+            webhook = own or settings.webhook
             if webhook:
                 with db.write() as tx:
                     attempt = 1 + (tx.now - job.finished_at) // _ALERT_RETRY_SECONDS
