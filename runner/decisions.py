@@ -3,12 +3,10 @@
 from typing import Any
 
 import orjson
-import sqlalchemy as sa
 
 from runner.errors import BadInput, Conflict
 from runner.jobs.post import post_job
 from runner.ledger import audit, blobs, jobs
-from runner.ledger.schema import decisions
 from runner.plan.commits import Revision
 from runner.plan.planner import Planner
 from runner.queries.jobs import get_job, moment
@@ -23,7 +21,7 @@ def override(service: Service, job: str, by: str, reason: str) -> Job:
     """It stands beside the verdict, so it holds for every commit that meets the same verdict."""
     with service.db.write() as tx:
         row = jobs.find(tx, job)
-        if row.verdict not in ("fail", "inconclusive"):
+        if not row.verdict_key or row.verdict not in ("fail", "inconclusive"):
             has = f"the verdict {row.verdict}" if row.verdict else "no verdict"
             raise Conflict(f"job {row.id} has {has}; only fail and inconclusive can be overridden")
         detail = {"job": row.id, "sha": row.sha, "verdict": row.verdict}
@@ -81,19 +79,14 @@ def start_epoch(service: Service, request: EpochRequest, by: str) -> Decision:
 
 
 def audit_log(service: Service, repo: str | None, before: int | None = None, limit: int = 100) -> AuditLog:
-    found = sa.select(decisions).order_by(decisions.c.id.desc()).limit(limit + 1)
-    if repo:
-        found = found.where(decisions.c.repo == repo)
-    if before is not None:
-        found = found.where(decisions.c.id < min(before, 2**31 - 1))
     with service.db.read() as tx:
-        rows = tx.execute(found).all()
+        rows = audit.page(tx, limit + 1, repo, before)
     return AuditLog(
         decisions=[_view(row) for row in rows[:limit]], next=rows[limit - 1].id if rows[limit:] else None
     )
 
 
-def _view(row: sa.Row[Any]) -> Decision:
+def _view(row: audit.DecisionRow) -> Decision:
     return Decision(
         id=row.id,
         repo=row.repo,

@@ -8,8 +8,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-import sqlalchemy as sa
-
 from runner.errors import BadInput, NotFound
 from runner.git.repository import Repository
 from runner.ledger.blobs import digest
@@ -63,7 +61,7 @@ class Service:
     @cached_property
     def db(self) -> Database:
         self._make_data_dir()
-        default = sa.URL.create("sqlite", database=str(self.data_dir / "ledger.db"))
+        default = self.data_dir / "ledger.db"
         db = Database(default if self.ephemeral else self.settings.database_url or default)
         migrate(db)
         return db

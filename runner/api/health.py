@@ -1,10 +1,8 @@
 """Whether this process can serve."""
 
 import redis
-import sqlalchemy as sa
 
 from runner.api.models import Readiness
-from runner.ledger.schema import marks
 from runner.service import Service
 
 _REDIS_SECONDS = 0.5
@@ -12,8 +10,7 @@ _REDIS_SECONDS = 0.5
 
 def readiness(service: Service) -> Readiness:
     """Only the ledger decides: without Redis, jobs are still accepted and read, and wait for it."""
-    with service.db.read() as tx:
-        tx.scalar(sa.select(marks.c.name).limit(1))
+    service.db.ping()
     url = service.settings.redis_url
     return Readiness(redis=_answers(url) if url else None)
 

@@ -3,13 +3,14 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import orjson
 
 from runner.jobs.readings import Reading
 from runner.ledger.database import to_json
+from runner.ledger.results import OutcomeRow
 from runner.plan.model import Plan, Row
 from runner.stats import changes
 from runner.stats.tally import Tally
@@ -47,7 +48,7 @@ class Outcome:
     label: str
     severity: Severity
     quarantined: bool
-    listed: str | None
+    listed: Literal["added", "removed"] | None
     before: Seen | None
     after: Seen | None
     change: Change = "unchanged"
@@ -68,15 +69,15 @@ class Outcome:
         rest = (_SEVERITY[self.severity], not was_passing, -abs(self.delta or 0), not self.errored, lowest)
         return self.quarantined, self.change == "unchanged", *rest
 
-    def to_row(self, job: str, position: int) -> tuple[Any, ...]:
-        before, after = (side and to_json(side) for side in (self.before, self.after))
+    def to_row(self, job: str, position: int) -> OutcomeRow:
+        before, after = (to_json(side) if side else None for side in (self.before, self.after))
         facts = (self.change, self.listed, self.severity, self.quarantined, self.errored, self.label)
-        return job, self.case, position, *facts, before, after
+        return OutcomeRow(job, self.case, position, *facts, before, after)
 
     @classmethod
-    def from_row(cls, row: Sequence[Any]) -> "Outcome":
+    def from_row(cls, row: OutcomeRow) -> "Outcome":
         _, case, _, change, listed, severity, quarantined, _, label, *sides = row
-        before, after = (side and Seen(**orjson.loads(side)) for side in sides)
+        before, after = (Seen(**orjson.loads(side)) if side else None for side in sides)
         return cls(case, label, severity, bool(quarantined), listed, before, after, change)
 
 
@@ -125,7 +126,7 @@ def count(outcomes: Iterable[Outcome]) -> Changes:
     return Changes.model_validate(dict(counted))
 
 
-def to_rows(job: str, outcomes: Iterable[Outcome]) -> list[tuple[Any, ...]]:
+def to_rows(job: str, outcomes: Iterable[Outcome]) -> list[OutcomeRow]:
     return [outcome.to_row(job, place) for place, outcome in enumerate(sorted(outcomes, key=Outcome.rank))]
 
 

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Collection
 
-from runner.ledger import batches, jobs, schema
+from runner.ledger import batches, jobs
 from runner.service import Service
 from workers.queue import Ticket
 
@@ -30,6 +30,5 @@ def reconcile(service: Service, held: Collection[str], only_job: str | None = No
             log.error("a batch keeps killing workers", extra={"job": job})
             service.announce_end(job)
     with service.db.read() as tx:
-        j = schema.jobs.c
         # A job of somebody's checkout, on a shared ledger, is not the service's to run.
-        return batches.waiting(tx, j.id == only_job if only_job else tx.among(j.repo, service.settings.repos))
+        return batches.tickets(tx, job=only_job, repos=service.settings.repos)

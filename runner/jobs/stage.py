@@ -11,6 +11,7 @@ from runner.ledger import builds, draws
 from runner.ledger.database import Transaction
 from runner.ledger.draws import Window
 from runner.ledger.jobs import JobRow
+from runner.ledger.results import OutcomeRow
 from runner.plan.model import BASELINE, CANDIDATE, Plan, Row
 from runner.views.results import Result
 
@@ -37,7 +38,7 @@ class Need(NamedTuple):
 class Conclusion:
     result: Result
     summary: dict[str, Any]
-    outcomes: Sequence[Sequence[Any]] = ()
+    outcomes: Sequence[OutcomeRow] = ()
     verdict_key: str | None = None
 
 

@@ -4,18 +4,15 @@ import logging
 import pkgutil
 from collections.abc import Callable
 from dataclasses import asdict
-from typing import Any
 
 import orjson
-import sqlalchemy as sa
 
 from runner.errors import Unavailable
 from runner.jobs.rounds import batches_for
 from runner.jobs.stage import Conclusion, Need, NoResult, Stage
-from runner.ledger import batches, jobs
+from runner.ledger import batches, draws, jobs, results
 from runner.ledger.batches import ACTIVE, NewBatch
 from runner.ledger.database import Transaction, to_json
-from runner.ledger.schema import outcomes, verdicts
 from runner.plan import model as plans
 from runner.plan.model import OLD_INSTRUMENT
 from runner.service import Service
@@ -70,10 +67,11 @@ def _think(service: Service, job: str, run: int) -> Callable[[Transaction], bool
         outcome: list[Need] | Conclusion = pkgutil.resolve_name(_ADVANCE[plan.kind])(stage)
         asked, reused, saved = _stock(stage)
         first = not stage.memory.rounds
-        values = {"reused": reused, "saved": saved} if first and run == 0 else {}
+        values: jobs.JobChanges = {"reused": reused, "saved": saved} if first and run == 0 else {}
         if isinstance(outcome, Conclusion):
             total = max(row.total, asked)
-            return lambda tx: _conclude(tx, stage, outcome, values | {"done": total, "total": total})
+            counted = _counted(stage)
+            return lambda tx: _conclude(tx, stage, outcome, counted, values | {"done": total, "total": total})
         work = batches_for(stage, outcome)
     size = sum(batch.size for batch in work)
     done = max(0, asked - size) if first else row.total
@@ -114,19 +112,31 @@ def _stock(stage: Stage) -> tuple[int, int, int]:
     return asked, stored, cost
 
 
-def _next_round(tx: Transaction, stage: Stage, work: list[NewBatch], values: dict[str, Any]) -> bool:
+def _counted(stage: Stage) -> draws.LastSlots:
+    return {
+        (row.key, row.checks): reading.last
+        for name, side in stage.plan.sides.items()
+        for row in side.rows
+        if (reading := stage.readings(name)[row.case]).last >= 0
+    }
+
+
+def _next_round(tx: Transaction, stage: Stage, work: list[NewBatch], values: jobs.JobChanges) -> bool:
     job, memory = stage.job, stage.memory
     memory.rounds, memory.pins = memory.rounds + 1, stage.pins
-    if jobs.update_active(tx, job.id, job.run, **values, memory=to_json(asdict(memory))):
+    values["memory"] = to_json(asdict(memory))
+    if jobs.update_active(tx, job.id, job.run, **values):
         batches.add_round(tx, job.id, job.run, work)
     return False
 
 
-def _conclude(tx: Transaction, stage: Stage, conclusion: Conclusion, values: dict[str, Any]) -> bool:
+def _conclude(
+    tx: Transaction, stage: Stage, conclusion: Conclusion, counted: draws.LastSlots, values: jobs.JobChanges
+) -> bool:
     job, result = stage.job, conclusion.result
     if isinstance(result, EvaluationResult):
         key = conclusion.verdict_key
-        first = tx.scalar(sa.select(verdicts.c.body).where(verdicts.c.key == key))
+        first = key and results.verdict(tx, key)
         if first and orjson.loads(first)["decided"]["job"] != result.decided.job:
             # Another job decided the same question meanwhile. Take the step again, to report its verdict.
             batches.add_round(tx, job.id, job.run, [])
@@ -134,17 +144,20 @@ def _conclude(tx: Transaction, stage: Stage, conclusion: Conclusion, values: dic
         values |= {
             "verdict_key": key,
             "verdict": result.verdict,
-            "delta": result.baseline and result.baseline.delta,
+            "delta": result.baseline.delta if result.baseline else None,
         }
     values |= {
         "mean": getattr(result, "mean", None),
         "alerts_due": job.scheduled and bool(getattr(result, "alerts", None)),
         "summary": to_json(conclusion.summary),
         "result": result.model_dump_json(),
+        "state": "done",
+        "finished_at": tx.now,
     }
-    if not jobs.update_active(tx, job.id, job.run, **values, state="done", finished_at=tx.now):
+    if not jobs.update_active(tx, job.id, job.run, **values):
         return False
     if conclusion.verdict_key:
-        tx.insert_new(verdicts, [(conclusion.verdict_key, to_json(conclusion.summary["ruling"]))])
-    tx.insert_new(outcomes, conclusion.outcomes)
+        results.add_verdict(tx, conclusion.verdict_key, to_json(conclusion.summary["ruling"]))
+    results.add_outcomes(tx, conclusion.outcomes)
+    draws.mark_counted(tx, counted)
     return True

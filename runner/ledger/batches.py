@@ -80,7 +80,7 @@ def _claim(tx: Transaction, rows: list[Any], draws: int) -> tuple[list[Leased], 
     """Whole batches or none, so that two jobs cannot each hold what the other waits for."""
     bodies = [orjson.loads(row[4]) for row in rows]
     keys = [[item[0] for item in body["items"]] for body in bodies]
-    taken = {key for (key,) in tx.bulk([claims.c.key], tx.among(claims.c.key, set().union(*keys)))}
+    taken = tx.values(claims.c.key, tx.among(claims.c.key, set().union(*keys)))
     chosen, claimed, waiting = [], [], None
     for (name, side, size, not_before, *_), body, its in zip(rows, bodies, keys, strict=True):
         if draws <= 0 or not_before > tx.now or not taken.isdisjoint(its):
@@ -168,8 +168,9 @@ def tidy(tx: Transaction, but: Collection[str], lease_seconds: float) -> set[tup
     return {(row.job, row.run) for row in rows if row.deaths + 1 >= MOST_DEATHS}
 
 
-def waiting(tx: Transaction, which: sa.ColumnElement[bool]) -> list[Ticket]:
-    """One ticket for each of those jobs that has something to lease."""
+def tickets(tx: Transaction, *, job: str | None = None, repos: Collection[str] = ()) -> list[Ticket]:
+    """One ticket for that job, or for each job of those repositories, that has something to lease."""
+    which = jobs.c.id == job if job else tx.among(jobs.c.repo, repos)
     unheld = sa.case((_b.holder.is_(None), _b.id))
     work = sa.func.count(sa.case((_b.side.is_not(None), unheld)))
     only_step = (sa.func.count() == 1) & (sa.func.count(unheld) == 1)
@@ -181,3 +182,7 @@ def waiting(tx: Transaction, which: sa.ColumnElement[bool]) -> list[Ticket]:
         .having((work > 0) | only_step)
     )
     return [Ticket(batch, rank(kind, created_at)) for batch, kind, created_at in tx.execute(found)]
+
+
+def waiting(tx: Transaction, which: sa.ColumnElement[bool]) -> list[Ticket]:
+    return tickets(tx, job=tx.scalar(sa.select(jobs.c.id).where(which)))

@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from itertools import chain
+from pathlib import Path
 from typing import Any, TypeVar
 
 import orjson
@@ -30,6 +31,11 @@ _NO_HURRY = "SET LOCAL idle_in_transaction_session_timeout = 0"
 
 def to_json(value: Any) -> str:
     return orjson.dumps(value).decode()
+
+
+def storable(text: str) -> str:
+    """Text as both databases take it in a plain column."""
+    return text.encode(errors="replace").decode().replace("\0", "\ufffd")
 
 
 def chunks(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
@@ -106,6 +112,9 @@ class Transaction:
         rows = sa.select(self.array(*columns).label("row")).where(*where).group_by(*by)
         return self.documents(rows)
 
+    def values(self, column: Column, *where: sa.ColumnElement[bool]) -> set[str]:
+        return {value for (value,) in self.bulk([column], *where)}
+
     def documents(self, select: sa.Select[Any]) -> list[Any]:
         """The JSON texts that a query gives, parsed."""
         texts = sa.func.aggregate_strings(sa.cast(select.subquery().c[0], sa.Text), ",")
@@ -134,9 +143,12 @@ class Transaction:
 
 
 class Database:
-    def __init__(self, url: str | sa.URL) -> None:
+    def __init__(self, url: str | Path) -> None:
+        """A path names a SQLite file."""
         try:
-            self.url = sa.make_url(url)
+            self.url = (
+                sa.URL.create("sqlite", database=str(url)) if isinstance(url, Path) else sa.make_url(url)
+            )
         except sa.exc.ArgumentError:
             raise BadInput("database_url is not a URL such as postgresql://user@host/name") from None
         backend = self.url.get_backend_name()
@@ -167,6 +179,10 @@ class Database:
         with _reported(), self._writer, self.engine.begin() as connection:
             connection.exec_driver_sql("BEGIN IMMEDIATE" if self.sqlite else f"BEGIN; {_NO_HURRY * patient}")
             yield Transaction(connection)
+
+    def ping(self) -> None:
+        with self.read() as tx:
+            tx.connection.exec_driver_sql("SELECT 1 FROM marks LIMIT 1")
 
     def close(self) -> None:
         self.engine.dispose()

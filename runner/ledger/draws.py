@@ -10,12 +10,16 @@ import orjson
 import sqlalchemy as sa
 
 from runner.ledger import schema
+from runner.ledger.blobs import check_bodies as check_bodies
+from runner.ledger.blobs import request_bodies as request_bodies
 from runner.ledger.builds import Current
 from runner.ledger.database import Transaction
-from runner.ledger.schema import checks, draws, replies, requests, scores
+from runner.ledger.schema import draws, replies, scores
 from workers.ledger import DrawRow, ScoreRow
 
 _d, _s, _o = draws.c, scores.c, schema.outputs.c
+
+LastSlots = Mapping[tuple[str, tuple[str, ...]], int]  # by draw key and check keys
 
 MISSING: Any = object()  # no score yet; an unscored draw has None
 
@@ -63,6 +67,14 @@ def store(tx: Transaction, drawn: Sequence[DrawRow], scored: Sequence[ScoreRow] 
     tx.insert_new(schema.outputs, [(row.key, row.slot, row.output, row.raw) for row in drawn])
     tx.insert_new(scores, [row[:-1] for row in scored], _UNLESS_SCORED)
     tx.insert_new(replies, [(*row[:4], row.value is not None, row.raw) for row in scored if row.raw])
+
+
+def mark_counted(tx: Transaction, last_slots: LastSlots) -> None:
+    """A finished job has counted each key's draws up to this slot, so they may now be shown."""
+    rows = [(key, " ".join(checks), last) for (key, checks), last in sorted(last_slots.items())]
+    tx.insert_new(
+        schema.counted, rows, "DO UPDATE SET last = excluded.last WHERE counted.last < excluded.last"
+    )
 
 
 def survey(
@@ -200,13 +212,3 @@ def _these(tx: Transaction, columns: Any, slots: Collection[tuple[str, int]]) ->
             columns.key + sa.cast(columns.slot, sa.Text), [f"{key}{slot}" for key, slot in slots]
         )
     return sa.and_(tx.among(columns.key, keys), narrowed)
-
-
-def request_bodies(tx: Transaction, keys: Collection[str]) -> dict[str, Any]:
-    rows = tx.bulk([requests.c.key, requests.c.body], tx.among(requests.c.key, keys)) if keys else []
-    return {key: orjson.loads(body) for key, body in rows}
-
-
-def check_bodies(tx: Transaction, keys: Collection[str]) -> dict[str, Any]:
-    rows = tx.bulk([checks.c.key, checks.c.body], tx.among(checks.c.key, keys)) if keys else []
-    return {key: orjson.loads(body) for key, body in rows}

@@ -1,6 +1,8 @@
-"""Rows of the jobs table."""
+"""Jobs: finding, listing and changing them."""
 
-from typing import Any
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple, TypedDict, Unpack
 
 import sqlalchemy as sa
 
@@ -8,48 +10,240 @@ from runner.errors import NotFound
 from runner.ledger import batches
 from runner.ledger.batches import ACTIVE
 from runner.ledger.database import Transaction
+from runner.ledger.database import storable as storable
 from runner.ledger.schema import jobs
+from runner.views.base import Kind, State, Verdict
 
-JobRow = sa.Row[*tuple[Any, ...]]
+DRAWING: tuple[Kind, ...] = ("evaluate", "noise_floor")  # the kinds that call the target
+
+
+@dataclass(slots=True)
+class JobHead:
+    """A job without its large columns."""
+
+    id: str
+    kind: Kind
+    repo: str
+    suite: str
+    name: str
+    sha: str | None
+    subject: str
+    committed_at: float
+    working_tree: bool
+    trusted: bool
+    scheduled: bool
+    pr: str | None
+    repeats: int
+    state: State
+    error: str | None
+    run: int
+    done: int
+    total: int
+    reused: int
+    saved: int
+    budget: int
+    created_at: float
+    finished_at: float | None
+    verdict_key: str | None
+    verdict: Verdict | None
+    mean: float | None
+    delta: float | None
+    pruned: bool
+
+
+@dataclass(slots=True)
+class StoredJob(JobHead):
+    """`summary` and `result` are empty until the job is done."""
+
+    plan: str
+    memory: str
+    work_order: str
+    summary: str
+    result: str
+
+
+JobRow = StoredJob | sa.Row[*tuple[Any, ...]]
+
+
+class NewJob(TypedDict):
+    id: str
+    identity: str
+    kind: Kind
+    repo: str
+    suite: str
+    name: str
+    sha: str | None
+    subject: str
+    committed_at: float
+    working_tree: bool
+    trusted: bool
+    scheduled: bool
+    pr: str | None
+    repeats: int
+
+
+class NewRun(TypedDict):
+    budget: int
+    plan: str
+    work_order: str
+
+
+class JobChanges(TypedDict, total=False):
+    state: State
+    error: str | None
+    budget: int
+    memory: str
+    done: int
+    total: int
+    reused: int
+    saved: int
+    finished_at: float
+    alerts_due: bool
+    verdict_key: str | None
+    verdict: Verdict
+    mean: float | None
+    delta: float | None
+    summary: str
+    result: str
+
+
+class SuiteRow(NamedTuple):
+    repo: str
+    suite: str
+    jobs: int
+    last_job_at: float
+    name: str
+
 
 _j = jobs.c
 _ID_LENGTH = 16
 _SHORTEST_PREFIX = 6
-_SPAN = sa.select(jobs).where(_j.id.between(sa.bindparam("low"), sa.bindparam("high"))).limit(2)
+_HEAD = [_j[field.name] for field in fields(JobHead)]
+_ROW = [
+    *_HEAD,
+    _j.plan,
+    _j.memory,
+    _j.work_order,
+    *(sa.func.coalesce(c, "") for c in (_j.summary, _j.result)),
+]
+_SPAN = sa.select(*_ROW).where(_j.id.between(sa.bindparam("low"), sa.bindparam("high"))).limit(2)
 
 
-def find(tx: Transaction, job: str) -> JobRow:
+def find(tx: Transaction, job: str) -> StoredJob:
     """By its id, or the start of it."""
     if job.isascii() and job.isalnum() and _SHORTEST_PREFIX <= len(job) <= _ID_LENGTH:
-        rows = tx.execute(
-            _SPAN, {"low": job.ljust(_ID_LENGTH, "0"), "high": job.ljust(_ID_LENGTH, "f")}
-        ).all()
+        span = {"low": job.ljust(_ID_LENGTH, "0"), "high": job.ljust(_ID_LENGTH, "f")}
+        rows = tx.execute(_SPAN, span).all()
         if len(rows) == 1 and rows[0].id.startswith(job):
-            return rows[0]
+            return StoredJob(*rows[0])
     raise NotFound(f"there is no job {job[:40]!r}")
 
 
-def with_identity(tx: Transaction, identity: str) -> JobRow | None:
-    return tx.execute(sa.select(jobs).where(_j.identity == identity)).first()
+def with_identity(tx: Transaction, identity: str) -> StoredJob | None:
+    return _first(tx, _j.identity == identity)
 
 
-def done(repo: str, suite: str, *where: sa.ColumnElement[bool]) -> sa.Select[Any]:
-    """A suite's finished jobs, newest first."""
-    finished = sa.select(jobs).where(_j.repo == repo, _j.suite == suite, _j.state == "done", *where)
-    return finished.order_by(_j.created_at.desc())
+def active(tx: Transaction, job: str, run: int) -> JobHead | None:
+    """None if that run is over."""
+    row = tx.execute(sa.select(*_HEAD).where(_j.id == job, _j.run == run, _j.state.in_(ACTIVE))).first()
+    return JobHead(*row) if row else None
 
 
-def latest(tx: Transaction, repo: str, suite: str, *where: sa.ColumnElement[bool]) -> JobRow | None:
-    return tx.execute(done(repo, suite, *where).limit(1)).first()
+def newest(
+    tx: Transaction,
+    repo: str,
+    suite: str,
+    kinds: Sequence[Kind],
+    *,
+    trusted: bool = False,
+    sha: str | None = None,
+    after: JobHead | None = None,
+) -> StoredJob | None:
+    """The suite's newest finished job. One `after` another was posted later, for a commit no older."""
+    where = [_j.repo == repo, _j.suite == suite, _j.state == "done", _j.kind.in_(kinds)]
+    where += [_j.trusted] if trusted else []
+    where += [_j.sha == sha] if sha else []
+    where += [_j.created_at > after.created_at, _j.committed_at >= after.committed_at] if after else []
+    return _first(tx, *where)
 
 
-def update_active(tx: Transaction, job: str, run: int, **values: Any) -> bool:
+def _first(tx: Transaction, *where: sa.ColumnElement[bool]) -> StoredJob | None:
+    row = tx.execute(sa.select(*_ROW).where(*where).order_by(_j.created_at.desc()).limit(1)).first()
+    return StoredJob(*row) if row else None
+
+
+def page(
+    tx: Transaction,
+    limit: int,
+    *,
+    repo: str | None = None,
+    suite: str | None = None,
+    pr: str | None = None,
+    before: JobHead | None = None,
+) -> list[JobHead]:
+    """Newest first."""
+    where = [column == value for column, value in ((_j.repo, repo), (_j.suite, suite), (_j.pr, pr)) if value]
+    if before:
+        where.append(sa.tuple_(_j.created_at, _j.id) < (before.created_at, before.id))
+    found = sa.select(*_HEAD).where(*where).order_by(_j.created_at.desc(), _j.id.desc())
+    return [JobHead(*row) for row in tx.execute(found.limit(limit))]
+
+
+def suites(tx: Transaction, repo: str | None) -> list[SuiteRow]:
+    counted = sa.select(_j.repo, _j.suite, sa.func.count(), sa.func.max(_j.created_at).label("at"))
+    each = counted.where(*([_j.repo == repo] if repo else [])).group_by(_j.repo, _j.suite).subquery()
+    newest = (_j.repo == each.c.repo, _j.suite == each.c.suite, _j.created_at == each.c.at)
+    name = sa.select(_j.name).where(*newest).limit(1).scalar_subquery()
+    return [SuiteRow(*row) for row in tx.execute(sa.select(each, name).order_by(each.c.repo, each.c.suite))]
+
+
+def states(tx: Transaction, ids: Collection[str]) -> dict[str, State]:
+    return dict(tx.bulk([_j.id, _j.state], tx.among(_j.id, ids)))
+
+
+def active_runs(tx: Transaction, ids: Collection[str]) -> dict[str, int]:
+    return dict(tx.bulk([_j.id, _j.run], tx.among(_j.id, ids), _j.state.in_(ACTIVE)))
+
+
+def count_active(tx: Transaction, repo: str) -> int:
+    return tx.count(_j.state.in_(ACTIVE), _j.repo == repo)
+
+
+def scheduled_is_active(tx: Transaction, repo: str, suite: str) -> bool:
+    return tx.count(_j.state.in_(ACTIVE), _j.scheduled, _j.repo == repo, _j.suite == suite) > 0
+
+
+def with_alerts_due(tx: Transaction, since: float) -> list[StoredJob]:
+    return [
+        StoredJob(*row) for row in tx.execute(sa.select(*_ROW).where(_j.created_at > since, _j.alerts_due))
+    ]
+
+
+def start(tx: Transaction, job: NewJob, run: NewRun) -> tuple[StoredJob, bool]:
+    """Add the job, or give an equal one that has stopped its next run. Says whether a run began."""
+    batches.take_turn(tx)
+    before = with_identity(tx, job["identity"])
+    if before and before.state in (*ACTIVE, "done"):
+        return before, False
+    queued: dict[str, Any] = {**run, "state": "queued", "error": None, "finished_at": None, "memory": "{}"}
+    if before:
+        tx.execute(jobs.update().where(_j.id == before.id).values(**queued, run=before.run + 1))
+    else:
+        tx.execute(jobs.insert().values(**job, **queued, alerts_due=False, created_at=tx.now))
+    return find(tx, before.id if before else job["id"]), True
+
+
+def update_active(tx: Transaction, job: str, run: int, **values: Unpack[JobChanges]) -> bool:
     """False if that run is over."""
-    active = jobs.update().where(_j.id == job, _j.run == run, _j.state.in_(ACTIVE))
-    return bool(tx.execute(active.values(values)).rowcount)
+    running = jobs.update().where(_j.id == job, _j.run == run, _j.state.in_(ACTIVE))
+    return bool(tx.execute(running.values(**values)).rowcount)
 
 
-def stop(tx: Transaction, job: str, run: int, state: str, error: str | None) -> bool:
+def add_progress(tx: Transaction, job: str, run: int, draws: int) -> None:
+    tx.execute(jobs.update().where(_j.id == job, _j.run == run).values(done=_j.done + draws))
+
+
+def stop(tx: Transaction, job: str, run: int, state: State, error: str | None) -> bool:
     """End a run without a result."""
     batches.take_turn(tx)
     message = error and storable(error[:4000])
@@ -59,6 +253,21 @@ def stop(tx: Transaction, job: str, run: int, state: str, error: str | None) -> 
     return stopped
 
 
-def storable(text: str) -> str:
-    """Text as both databases take it in a plain column."""
-    return text.encode(errors="replace").decode().replace("\0", "\ufffd")
+def release_identity(tx: Transaction, job: str) -> None:
+    """An equal post then makes a new job."""
+    tx.execute(jobs.update().where(_j.id == job).values(identity=job))
+
+
+def clear_alerts(tx: Transaction, job: str) -> None:
+    tx.execute(jobs.update().where(_j.id == job).values(alerts_due=False))
+
+
+def done(repo: str, suite: str, *where: sa.ColumnElement[bool]) -> sa.Select[Any]:
+    finished = sa.select(jobs).where(_j.repo == repo, _j.suite == suite, _j.state == "done", *where)
+    return finished.order_by(_j.created_at.desc())
+
+
+def latest(
+    tx: Transaction, repo: str, suite: str, *where: sa.ColumnElement[bool]
+) -> sa.Row[*tuple[Any, ...]] | None:
+    return tx.execute(done(repo, suite, *where).limit(1)).first()

@@ -50,7 +50,7 @@ def backup(db: Database, path: Path) -> None:
     try:
         with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
             partial = Path(scratch) / "ledger.db"
-            with closing(_file(partial)) as copy:
+            with closing(Database(partial)) as copy:
                 migrate(copy)
                 _copy(db, copy)
             partial.chmod(0o600)
@@ -63,19 +63,15 @@ def restore(db: Database, path: Path) -> None:
     """Fill an empty ledger, of either kind, from a backup of this or an earlier release."""
     if not path.is_file():
         raise BadInput(f"there is no backup at {path}")
-    with tempfile.TemporaryDirectory() as scratch, closing(_file(path)) as source:
+    with tempfile.TemporaryDirectory() as scratch, closing(Database(path)) as source:
         with source.read() as tx:
             revision = revision_of(tx)
         if revision is None:
             raise BadInput(f"{path} is not a fairdraw backup")
         usable = path if revision == REVISION else Path(shutil.copy(path, scratch))
-        with closing(_file(usable)) as current:
+        with closing(Database(usable)) as current:
             migrate(current)
             _copy(current, db)
-
-
-def _file(path: Path) -> Database:
-    return Database(sa.URL.create("sqlite", database=str(path)))
 
 
 def _copy(source: Database, target: Database) -> None:

@@ -1,14 +1,10 @@
 """One case of a job, with all its draws and its history."""
 
-import sqlalchemy as sa
-
 from runner.errors import NotFound
 from runner.jobs.outcomes import Outcome
-from runner.ledger import draws, jobs
-from runner.ledger.database import Transaction
-from runner.ledger.jobs import JobRow, storable
-from runner.ledger.schema import jobs as jobs_table
-from runner.ledger.schema import outcomes
+from runner.ledger import blobs, jobs, results
+from runner.ledger.database import Transaction, storable
+from runner.ledger.jobs import JobRow
 from runner.queries.diff import case_diff, read_outcomes
 from runner.queries.evidence import Evidence, finished
 from runner.queries.jobs import moment
@@ -26,12 +22,12 @@ def case_detail(service: Service, job: str, case: str) -> CaseDetail:
             raise NotFound(f"job {row.id} has no case {case[:80]!r}")
         outcome = found[0]
         before, after = Evidence(tx, row, before=True), Evidence(tx, row)
-        requests = draws.request_bodies(tx, [side.key for side in (outcome.before, outcome.after) if side])
+        requests = blobs.request_bodies(tx, [side.key for side in (outcome.before, outcome.after) if side])
         return CaseDetail(
             **dict(case_diff(outcome, *before.sides([outcome.before]), *after.sides([outcome.after]))),
             job=row.id,
-            request_before=outcome.before and requests.get(outcome.before.key),
-            request_after=outcome.after and requests.get(outcome.after.key),
+            request_before=requests.get(outcome.before.key) if outcome.before else None,
+            request_after=requests.get(outcome.after.key) if outcome.after else None,
             draws_before=before.draws(outcome.before),
             draws_after=after.draws(outcome.after),
             history=_history(tx, row, outcome.case),
@@ -39,24 +35,19 @@ def case_detail(service: Service, job: str, case: str) -> CaseDetail:
 
 
 def _history(tx: Transaction, job: JobRow, case: str) -> list[CasePoint]:
-    j = jobs_table.c
-    recent = jobs.done(job.repo, job.suite, j.kind == "evaluate").with_only_columns(
-        j.id, j.sha, j.pr, j.created_at
-    )
-    rows = tx.execute(recent.limit(_HISTORY)).all()
-    its = sa.select(outcomes).where(
-        tx.among(outcomes.c.job, [row.id for row in rows]), outcomes.c.case_id == case
-    )
-    by_job = {row.job: Outcome.from_row(row) for row in tx.execute(its)}
+    recent = results.recent(tx, job.repo, job.suite, ["evaluate"], _HISTORY)
+    by_job = {
+        row.job: Outcome.from_row(row) for row in results.outcomes(tx, [each.id for each in recent], [case])
+    }
     return [
         CasePoint(
-            job=name,
-            sha=sha,
-            pr=pr,
-            at=moment(at),
+            job=each.id,
+            sha=each.sha,
+            pr=each.pr,
+            at=moment(each.created_at),
             mean=after.mean if after.n else None,
             change=outcome.change,
         )
-        for name, sha, pr, at in rows
-        if (outcome := by_job.get(name)) and (after := outcome.after)
+        for each in recent
+        if (outcome := by_job.get(each.id)) and (after := outcome.after)
     ]

@@ -3,29 +3,22 @@
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import orjson
-import sqlalchemy as sa
 
 from runner.errors import Conflict
 from runner.jobs import outcomes
 from runner.jobs.outcomes import Outcome
-from runner.ledger import jobs
+from runner.ledger import jobs, results
 from runner.ledger.database import Transaction
 from runner.ledger.jobs import JobRow
-from runner.ledger.schema import outcomes as outcomes_table
+from runner.ledger.results import OutcomeHead
 from runner.plan.instrument import differences
 from runner.queries.evidence import Evidence, finished
 from runner.service import Service
 from runner.views.base import DEFAULT_SUITE
 from runner.views.jobs import CaseDiff, CaseFilter, CaseSide, Diff
 from runner.views.results import Changes
-
-_o = outcomes_table.c
-_FACTS = [_o.case_id, _o.position, _o.change, _o.listed, _o.quarantined, _o.errored]
-
-_Facts = Sequence[Any]  # the columns above, then the label
 
 
 def job_diff(
@@ -44,20 +37,18 @@ def job_diff(
             other = finished(jobs.find(tx, against))
             every = {each.case: each for each in _between(tx, other, row)}
             facts = [
-                (o.case, 0, o.change, o.listed, o.quarantined, o.errored, o.label) for o in every.values()
+                OutcomeHead(o.case, o.change, o.listed, o.quarantined, o.errored, o.label)
+                for o in every.values()
             ]
             changes, before = outcomes.count(every.values()), Evidence(tx, other)
         else:
-            # Only the few columns that filters need: the rest is read for one page.
-            facts = sorted(
-                tx.bulk([*_FACTS, _o.label if search else sa.null()], _o.job == row.id), key=lambda f: f[1]
-            )
+            facts = results.outcome_heads(tx, row.id, labels=bool(search))
             stored = orjson.loads(row.result)
             changes, before = (
                 Changes(**stored.get("changes", {"unchanged": stored["cases"]})),
                 Evidence(tx, row, before=True),
             )
-        matching = [each[0] for each in facts if _shown(each, show) and _found(each, search)]
+        matching = [each.case_id for each in facts if _shown(each, show) and _found(each, search)]
         names = matching[offset : offset + limit]
         if not against:
             every = {each.case: each for each in read_outcomes(tx, row.id, names)}
@@ -66,7 +57,7 @@ def job_diff(
             before.sides([each.before for each in page]),
             Evidence(tx, row).sides([each.after for each in page]),
         )
-    listed = [each[3] for each in facts]
+    listed = [each.listed for each in facts]
     return Diff(
         changes=changes,
         added=listed.count("added"),
@@ -79,8 +70,7 @@ def job_diff(
 
 
 def read_outcomes(tx: Transaction, job: str, cases: Sequence[str] | None = None) -> list[Outcome]:
-    only = [] if cases is None else [tx.among(_o.case_id, cases)]
-    return [Outcome.from_row(row) for row in tx.bulk(list(_o), _o.job == job, *only)]
+    return [Outcome.from_row(row) for row in results.outcomes(tx, [job], cases)]
 
 
 def case_diff(outcome: Outcome, before: CaseSide | None, after: CaseSide | None) -> CaseDiff:
@@ -91,8 +81,8 @@ def case_diff(outcome: Outcome, before: CaseSide | None, after: CaseSide | None)
     return CaseDiff(**facts, before=before, after=after)
 
 
-def _shown(facts: _Facts, show: CaseFilter) -> bool:
-    _, _, change, listed, quarantined, errored, _ = facts
+def _shown(facts: OutcomeHead, show: CaseFilter) -> bool:
+    _, change, listed, quarantined, errored, _ = facts
     if show in ("all", "quarantined"):
         return show == "all" or bool(quarantined)
     if show in ("added", "removed"):
@@ -104,8 +94,8 @@ def _shown(facts: _Facts, show: CaseFilter) -> bool:
     return bool(errored if show == "errored" else change == show)
 
 
-def _found(facts: _Facts, search: str | None) -> bool:
-    return not search or search.casefold() in f"{facts[0]} {facts[6]}".casefold()
+def _found(facts: OutcomeHead, search: str | None) -> bool:
+    return not search or search.casefold() in f"{facts.case_id} {facts.label}".casefold()
 
 
 def _between(tx: Transaction, old: JobRow, new: JobRow) -> list[Outcome]:
@@ -124,7 +114,13 @@ def _require_one_instrument(old: JobRow, new: JobRow) -> None:
     if old.repo != new.repo:
         raise Conflict(f"jobs {old.id} and {new.id} belong to different repositories")
     if parts := differences(*(orjson.loads(job.result)["instrument"]["parts"] for job in (old, new))):
-        words = ["fairdraw", "rescore", *([] if new.working_tree else [new.sha]), "--outputs-of", old.id]
+        words = [
+            "fairdraw",
+            "rescore",
+            *([new.sha] if new.sha and not new.working_tree else []),
+            "--outputs-of",
+            old.id,
+        ]
         words += [] if new.suite == DEFAULT_SUITE else ["--suite", new.suite]
         raise Conflict(
             f"jobs {old.id} and {new.id} were measured with different instruments, so their scores cannot be "

@@ -5,8 +5,8 @@ from collections import defaultdict
 import orjson
 import sqlalchemy as sa
 
+from runner.ledger.database import storable
 from runner.ledger.draws import outputs
-from runner.ledger.jobs import storable
 from runner.ledger.schema import checks, draws, jobs, requests, scores
 from runner.plan.keys import first_opinion
 from runner.queries.jobs import moment

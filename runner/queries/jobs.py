@@ -5,13 +5,10 @@ from datetime import UTC, datetime
 from typing import Any
 
 import orjson
-import sqlalchemy as sa
 
 from runner.ledger import audit, builds, jobs, spend
 from runner.ledger.database import Transaction
-from runner.ledger.jobs import JobRow
-from runner.ledger.schema import decisions
-from runner.ledger.schema import jobs as jobs_table
+from runner.ledger.jobs import JobHead
 from runner.service import Service
 from runner.views.base import State
 from runner.views.jobs import Job, JobList, ListedJob, Progress
@@ -24,14 +21,12 @@ from runner.views.results import (
     Result,
 )
 
-_j = jobs_table.c
 _RESULTS: dict[str, type[Result]] = {
     "evaluate": EvaluationResult,
     "noise_floor": FloorResult,
     "rescore": RescoreResult,
     "calibration": CalibrationResult,
 }
-_BULKY = {"summary", "memory", "work_order", "result"}
 
 
 def moment(seconds: float) -> datetime:
@@ -44,10 +39,10 @@ def get_job(service: Service, job: str) -> Job:
         return Job(**_summaries(tx, [row])[0], result=result_of(tx, row) if row.result else None)
 
 
-def result_of(tx: Transaction, row: JobRow) -> Result:
+def result_of(tx: Transaction, row: jobs.StoredJob) -> Result:
     """As it was stored, with what has happened to it since."""
     result = _RESULTS[row.kind].model_validate_json(row.result)
-    if isinstance(result, EvaluationResult) and row.verdict in ("fail", "inconclusive"):
+    if isinstance(result, EvaluationResult) and row.verdict_key and row.verdict in ("fail", "inconclusive"):
         if made := audit.latest(tx, row.repo, "override", row.verdict_key):
             result.override = Override(by=made.actor, reason=made.reason, at=moment(made.at))
     elif isinstance(result, FloorResult):
@@ -57,7 +52,7 @@ def result_of(tx: Transaction, row: JobRow) -> Result:
 
 def job_states(service: Service, ids: Collection[str]) -> dict[str, State]:
     with service.db.read() as tx:
-        return dict(tx.bulk([_j.id, _j.state], tx.among(_j.id, ids)))
+        return jobs.states(tx, ids)
 
 
 def list_jobs(
@@ -69,34 +64,31 @@ def list_jobs(
     before: str | None = None,
     limit: int = 50,
 ) -> JobList:
-    overridden = sa.exists().where(
-        decisions.c.repo == _j.repo, decisions.c.kind == "override", decisions.c.subject == _j.verdict_key
-    )
-    columns = [column for column in _j if column.name not in _BULKY]
-    asked = [column == value for column, value in ((_j.repo, repo), (_j.suite, suite), (_j.pr, pr)) if value]
     with service.db.read() as tx:
-        if before:
-            last = jobs.find(tx, before)
-            asked.append(sa.tuple_(_j.created_at, _j.id) < sa.tuple_(last.created_at, last.id))
-        found = sa.select(*columns, overridden.label("overridden")).where(*asked)
-        rows = tx.execute(found.order_by(_j.created_at.desc(), _j.id.desc()).limit(limit + 1)).all()
+        last = jobs.find(tx, before) if before else None
+        rows = jobs.page(tx, limit + 1, repo=repo, suite=suite, pr=pr, before=last)
+        overridden = audit.overridden(tx, [row.verdict_key for row in rows if row.verdict_key])
         listed = [
             ListedJob(
-                **summary, verdict=row.verdict, overridden=row.overridden, mean=row.mean, delta=row.delta
+                **summary,
+                verdict=row.verdict,
+                overridden=row.verdict_key in overridden,
+                mean=row.mean,
+                delta=row.delta,
             )
             for row, summary in zip(rows, _summaries(tx, rows[:limit]), strict=False)
         ]
     return JobList(jobs=listed, next=listed[-1].id if rows[limit:] else None)
 
 
-def _summaries(tx: Transaction, rows: Sequence[JobRow]) -> list[dict[str, Any]]:
+def _summaries(tx: Transaction, rows: Sequence[JobHead]) -> list[dict[str, Any]]:
     """A job that has never started has no spend to look up."""
     started = [row.id for row in rows if row.state != "queued" or row.run]
     costs = spend.costs(tx, started) if started else {}
     return [_summary(row, costs.get(row.id, spend.JobCost())) for row in rows]
 
 
-def _summary(row: JobRow, cost: spend.JobCost) -> dict[str, Any]:
+def _summary(row: JobHead, cost: spend.JobCost) -> dict[str, Any]:
     named = (
         "id",
         "kind",
@@ -124,10 +116,9 @@ def _summary(row: JobRow, cost: spend.JobCost) -> dict[str, Any]:
     }
 
 
-def _is_stale(tx: Transaction, floor: JobRow) -> bool:
+def _is_stale(tx: Transaction, floor: jobs.StoredJob) -> bool:
     """By the latest job on the trusted branch, so that reading a job needs no git."""
     summary = orjson.loads(floor.summary)
-    later = (_j.trusted, _j.kind.in_(("evaluate", "noise_floor")), _j.committed_at >= floor.committed_at)
-    latest = jobs.latest(tx, floor.repo, floor.suite, *later, _j.created_at > floor.created_at)
+    latest = jobs.newest(tx, floor.repo, floor.suite, jobs.DRAWING, trusted=True, after=floor)
     changed = latest is not None and orjson.loads(latest.summary)["configuration"] != summary["configuration"]
     return changed or builds.moved(tx, floor.repo, summary["builds"])

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from runner.errors import NotFound
 from runner.jobs.measures import quarantined
-from runner.ledger import jobs, spend
+from runner.ledger import jobs, results, spend
 from runner.ledger.database import Transaction
 from runner.ledger.schema import jobs as jobs_table
 from runner.ledger.schema import spend as spend_table
@@ -24,14 +24,8 @@ _DAYS = 60
 
 
 def list_suites(service: Service, repo: str | None = None) -> SuiteList:
-    counted = sa.select(
-        _j.repo, _j.suite, sa.func.count().label("jobs"), sa.func.max(_j.created_at).label("at")
-    )
-    suites = counted.where(*([_j.repo == repo] if repo else [])).group_by(_j.repo, _j.suite).subquery()
-    latest = (_j.repo == suites.c.repo, _j.suite == suites.c.suite, _j.created_at == suites.c.at)
-    name = sa.select(_j.name).where(*latest).limit(1).scalar_subquery()
     with service.db.read() as tx:
-        rows = tx.execute(sa.select(suites, name).order_by(suites.c.repo, suites.c.suite)).all()
+        rows = jobs.suites(tx, repo)
     return SuiteList(
         suites=[
             SuiteName(repo=repo, suite=suite, name=name, jobs=count, last_job_at=moment(at))
@@ -42,20 +36,20 @@ def list_suites(service: Service, repo: str | None = None) -> SuiteList:
 
 def suite_overview(service: Service, repo: str, suite: str) -> SuiteOverview:
     with service.db.read() as tx:
-        named = sa.select(_j.name).where(_j.repo == repo, _j.suite == suite).order_by(_j.created_at.desc())
-        name = tx.scalar(named.limit(1))
-        if name is None:
+        newest = jobs.page(tx, 1, repo=repo, suite=suite)
+        if not newest:
             raise NotFound(f"{repo} has no job of the suite {suite!r}")
-        floor_job = jobs.latest(tx, repo, suite, _j.kind == "noise_floor")
+        floor_job = jobs.newest(tx, repo, suite, ["noise_floor"])
         floor = result_of(tx, floor_job) if floor_job else None
-        measured = _j.kind.in_(("evaluate", "noise_floor"))
-        latest = jobs.latest(tx, repo, suite, measured, _j.trusted) or jobs.latest(tx, repo, suite, measured)
+        latest = jobs.newest(tx, repo, suite, jobs.DRAWING, trusted=True) or jobs.newest(
+            tx, repo, suite, jobs.DRAWING
+        )
         entries = orjson.loads(latest.result)["quarantine"] if latest else []
         series, days = _series(tx, repo, suite), _spend(tx, repo, suite)
     return SuiteOverview(
         repo=repo,
         suite=suite,
-        name=name,
+        name=newest[0].name,
         series=series,
         reference=get_reference(service, repo, suite),
         floor_job=floor_job.id if floor_job else None,
@@ -66,27 +60,25 @@ def suite_overview(service: Service, repo: str, suite: str) -> SuiteOverview:
 
 
 def _series(tx: Transaction, repo: str, suite: str) -> list[SeriesPoint]:
-    columns = (_j.id, _j.sha, _j.subject, _j.committed_at, _j.created_at, _j.verdict, _j.mean, _j.summary)
-    recent = jobs.done(repo, suite, _j.kind == "evaluate", _j.trusted).with_only_columns(*columns)
-    rows = sorted(tx.bulk(list(recent.limit(2 * _POINTS).subquery().c)), key=lambda row: row[3:5])
-    summaries = {row[0]: orjson.loads(row[7]) for row in rows}
+    rows = results.series(tx, repo, suite, 2 * _POINTS)
+    summaries = {row.id: orjson.loads(row.summary) for row in rows}
     # A commit that was measured again on another instrument or epoch stands on both sides of the break.
-    latest = {(row[1], summaries[row[0]]["instrument"], summaries[row[0]]["epoch"]): row for row in rows}
+    latest = {(row.sha, summaries[row.id]["instrument"], summaries[row.id]["epoch"]): row for row in rows}
     points, previous = [], None
-    for job, sha, subject, committed_at, _, verdict, mean, _ in list(latest.values())[-_POINTS:]:
-        summary, restart = summaries[job], None
+    for job in list(latest.values())[-_POINTS:]:
+        summary, restart = summaries[job.id], None
         if previous and summary["instrument"] != previous["instrument"]:
             restart = "; ".join(summary["changed_parts"]) or "the instrument"
         elif previous and summary["epoch"] != previous["epoch"]:
             restart = f"epoch {summary['epoch']}"
         points.append(
             SeriesPoint(
-                job=job,
-                sha=sha,
-                subject=subject,
-                at=moment(committed_at),
-                verdict=verdict,
-                mean=mean,
+                job=job.id,
+                sha=job.sha,
+                subject=job.subject,
+                at=moment(job.committed_at),
+                verdict=job.verdict,
+                mean=job.mean,
                 stderr=summary["stderr"],
                 reference_mean=summary["reference"] and summary["reference"]["mean"],
                 restart=restart,

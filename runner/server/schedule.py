@@ -13,15 +13,12 @@ from datetime import UTC, datetime
 from functools import partial
 
 import orjson
-import sqlalchemy as sa
 from cronsim import CronSim
 
 from runner.errors import FairdrawError, Unavailable
 from runner.jobs import history
 from runner.jobs.post import post_job
-from runner.ledger import builds, marks
-from runner.ledger.batches import ACTIVE
-from runner.ledger.schema import jobs
+from runner.ledger import builds, jobs, marks
 from runner.ledger.spend import DAY
 from runner.ledger.upkeep import prune
 from runner.plan.commits import Revision
@@ -33,7 +30,6 @@ from runner.views.requests import JobRequest
 
 log = logging.getLogger(__name__)
 
-_j = jobs.c
 _STALE_SECONDS = 30
 _RETRY_SECONDS = 30
 _ALERT_RETRY_SECONDS = 300
@@ -119,17 +115,14 @@ class Scheduler:
             post_job(service, request, tick=f"{configuration} after {best.job}")
 
     def _busy(self, request: JobRequest) -> bool:
-        floor = (_j.kind == "noise_floor", _j.scheduled, _j.repo == request.repo, _j.suite == request.suite)
         with self._service.db.read() as tx:
-            return tx.scalar(sa.select(_j.id).where(_j.state.in_(ACTIVE), *floor).limit(1)) is not None
+            return jobs.scheduled_is_active(tx, request.repo, request.suite)
 
     def _send_alerts(self, owner: str | None) -> None:
         """`owner` is the repository whose webhook it is, or None for the service's."""
         db, settings = self._service.db, self._service.settings
         with db.read() as tx:
-            due = tx.execute(
-                sa.select(jobs).where(_j.created_at > tx.now - _ALERT_DAYS * DAY, _j.alerts_due)
-            ).all()
+            due = jobs.with_alerts_due(tx, tx.now - _ALERT_DAYS * DAY)
         for job in due:
             repo = settings.repos.get(job.repo)
             own = repo and repo.webhook
@@ -138,7 +131,7 @@ class Scheduler:
             webhook = own or settings.webhook
             if webhook:
                 with db.write() as tx:
-                    attempt = 1 + (tx.now - job.finished_at) // _ALERT_RETRY_SECONDS
+                    attempt = 1 + (tx.now - (job.finished_at or 0)) // _ALERT_RETRY_SECONDS
                     if not marks.raise_to(tx, f"alert {job.id}", attempt):
                         continue
                 link = settings.public_url and f"{settings.public_url.rstrip('/')}/jobs/{job.id}"
@@ -150,7 +143,7 @@ class Scheduler:
                     log.warning("cannot send alerts: %s", error, extra={"job": job.id})
                     continue
             with db.write() as tx:
-                tx.execute(jobs.update().where(_j.id == job.id).values(alerts_due=False))
+                jobs.clear_alerts(tx, job.id)
 
     def _prune(self) -> None:
         db, days = self._service.db, self._service.settings.retention_days
