@@ -2,6 +2,7 @@
 
 import fcntl
 import re
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -37,20 +38,19 @@ class Mirror:
                 self.git.text("init", "--quiet", "--bare", "--template=", f"--initial-branch={branch}")
 
     def refresh(self) -> None:
-        """Fetch, or take the outcome of a fetch that began after this call did.
-
-        Fetches are numbered. Two notes hold the number of the last to begin and of the last to end.
-        """
-        asked_after, _ = self._read_note("began")
+        """Fetch, or take the outcome of a fetch that began after this call did."""
+        asked = time.time_ns()
+        note = self._folder / "last-fetch"  # When it began and how it failed. Empty unless it ended.
         with self._lock():
-            ended, problem = self._read_note("ended")
-            if ended <= asked_after:
-                began, _ = self._read_note("began")
-                if began > ended:
-                    self._clear_ref_locks()
-                self._write_note("began", began + 1)
+            note.touch()
+            began, _, problem = note.read_text("utf-8").partition(" ")
+            if not began:
+                self._clear_ref_locks()
+            now = time.time_ns()
+            if not asked <= int(began or 0) <= now:
+                note.write_text("")
                 problem = self._fetch_all()
-                self._write_note("ended", began + 1, problem)
+                note.write_text(f"{now} {problem}", "utf-8")
         if problem:
             raise Unavailable(f"The repository cannot be fetched: {problem}")
 
@@ -84,18 +84,6 @@ class Mirror:
         with (self._folder / "fetch-turn").open("w") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             yield
-
-    def _read_note(self, name: str) -> tuple[int, str]:
-        try:
-            number, _, text = (self._folder / f"fetch-{name}").read_text("utf-8").partition(" ")
-        except FileNotFoundError:
-            return 0, ""
-        return int(number or 0), text
-
-    def _write_note(self, name: str, number: int, text: str = "") -> None:
-        draft = self._folder / "fetch-draft"
-        draft.write_text(f"{number} {text}", "utf-8")
-        draft.replace(self._folder / f"fetch-{name}")
 
 
 def _remote_settings(url: str) -> dict[str, str]:

@@ -14,12 +14,12 @@ import yaml
 
 from runner.errors import BadInput, Conflict
 from runner.git.trees import WorkingTree
-from runner.importers.promptfoo_cases import CaseImporter
 from runner.importers.promptfoo_config import FILE, Config, NotCarried, listed, read_file
+from runner.importers.promptfoo_tests import CaseImporter
+from runner.suites.documents import as_data, as_words
 from runner.suites.load import load_suite
 from runner.suites.suite import DEFAULT_PATH
 from runner.suites.templates import renderer
-from runner.suites.yamlfile import as_data, as_words
 
 CASES = "fairdraw-cases.jsonl"
 UNSCORED = "fairdraw-unscored.jsonl"

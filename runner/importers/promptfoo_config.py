@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.errors import BadInput
-from runner.suites.specs import read_document
-from runner.suites.yamlfile import as_data, as_typed
+from runner.suites.documents import as_data, as_typed, read_document
 
 FILE = "file://"
 _CODE = (".js", ".cjs", ".mjs", ".ts", ".py", ".rb", ".go", ".sh")

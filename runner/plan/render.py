@@ -14,9 +14,10 @@ from runner.plan.instrument import parts_of
 from runner.plan.model import Member, Panel, Row, Side
 from runner.plan.versions import Version, Versions, values_of
 from runner.suites.suite import Case
-from runner.suites.templates import Render, renderer
+from runner.suites.templates import renderer
 from scorers.base import Scorer
 from scorers.python import PythonScorer
+from workers.targets.base import Render
 from workers.targets.settings import Access
 
 MOST_RENDERED = 1 << 30

@@ -1,15 +1,17 @@
-"""From rows to cases: ids, tags, severity and a case's own scorers."""
+"""From a case file to its rows, and from rows to cases: ids, tags, severity and a case's own scorers."""
 
 import hashlib
+import posixpath
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, get_args
 
 import orjson
 
 from runner.errors import BadInput
+from runner.suites.documents import LinedList, as_typed, json_reader, open_text, read_json, read_yaml
 from runner.suites.suite import MAX_CASES, Case, Severity
-from runner.suites.tables import Row
+from runner.suites.tables import CaseRow, delimited_rows, workbook_rows
 from scorers.base import Scorer
 from scorers.options import as_text
 
@@ -18,7 +20,64 @@ _SEVERITIES: dict[str, Severity] = {name: name for name in get_args(Severity)}
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
-def build_cases(rows: Iterable[Row], own_scorers: Callable[[Any, str], Sequence[Scorer]]) -> list[Case]:
+def read_rows(data: bytes, path: str, encoding: str = "utf-8", sheet: str = "") -> Iterator[CaseRow]:
+    match posixpath.splitext(path)[1].lower():
+        case ".jsonl" | ".ndjson":
+            return _json_lines(data, path, encoding)
+        case ".csv" | ".tsv":
+            return delimited_rows(data, path, encoding)
+        case ".xlsx":
+            return workbook_rows(data, path, sheet)
+        case ".json":
+            return _listed(read_json(data, path, encoding), path)
+        case ".yaml" | ".yml":
+            return _listed(read_yaml(data, path, encoding), path)
+    raise BadInput(f"{path}: a case file's name ends in .jsonl, .json, .csv, .tsv, .yaml, .yml or .xlsx.")
+
+
+def yaml_row(value: Any, where: str) -> CaseRow:
+    """Fields read as they were typed. The options of a case's scorers are read with the scorers."""
+    fields = as_typed(_checked(value, where))
+    if "scorers" in fields:
+        fields["scorers"] = value["scorers"]
+    return where, fields
+
+
+def _json_lines(data: bytes, path: str, encoding: str) -> Iterator[CaseRow]:
+    read = json_reader(data, path)
+    for number, line in enumerate(open_text(data, path, encoding), 1):
+        if not line.isspace():
+            where = f"{path}, line {number}"
+            try:
+                value = read(line.rstrip().encode(), number)
+            except BadInput as error:
+                raise BadInput(f"{error} In JSONL, each line is one whole object and nothing else.") from None
+            yield where, _checked(value, where)
+
+
+def _listed(document: Any, path: str) -> Iterator[CaseRow]:
+    if isinstance(document, dict) and len(document) == 1:  # Such as {"cases": [...]}.
+        [document] = document.values()
+    if document is None:
+        return
+    if not isinstance(document, list):
+        raise BadInput(f"{path}: the file should hold a list of cases, each a mapping of fields.")
+    if isinstance(document, LinedList):
+        for line, value in zip(document.lines, document, strict=True):
+            yield yaml_row(value, f"{path}, line {line}")
+    else:
+        for number, value in enumerate(document, 1):
+            where = f"{path}, item {number}"
+            yield where, _checked(value, where)
+
+
+def _checked(value: Any, where: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise BadInput(f'{where}: a case is a mapping of fields, such as {{"question": "..."}}.')
+    return value
+
+
+def build_cases(rows: Iterable[CaseRow], own_scorers: Callable[[Any, str], Sequence[Scorer]]) -> list[Case]:
     cases: list[Case] = []
     for where, fields in rows:
         if len(cases) == MAX_CASES:

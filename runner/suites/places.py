@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from typing import Any
 
 from pydantic import ValidationError
@@ -30,11 +31,8 @@ class Place:
             return inner
 
     def __str__(self) -> str:
-        return (
-            self.file
-            + (f", line {self.line}" if self.line else "")
-            + (f": {self.field}" if self.field else "")
-        )
+        line = f", line {self.line}" if self.line else ""
+        return self.file + line + (f": {self.field}" if self.field else "")
 
     def problem(self, text: str) -> BadInput:
         return BadInput(f"{self}: {text}" + ("" if text.endswith((".", "?")) else "."))
@@ -60,8 +58,10 @@ class Place:
                     place = place[step]
             text = found["msg"].removeprefix("Value error, ").replace("Input should", "should")
             if found["type"] == "extra_forbidden":
-                text = "unknown key" + suggestion(str(found["loc"][-1]), keys)
-                if found["loc"][-1] in ("temperature", "max_tokens", "top_p", "seed"):
+                key = str(found["loc"][-1])
+                near = get_close_matches(key[:80].lower(), [name for name in keys if name != key], n=1)
+                text = f"unknown key (did you mean {near[0]!r}?)" if near else "unknown key"
+                if key in ("temperature", "max_tokens", "top_p", "seed"):
                     text = "belongs under `params`"
             elif found["type"] == "string_pattern_mismatch" and found["loc"][-1] == "model":
                 text = "is written PROVIDER/MODEL, such as openai/gpt-5.4-mini"
@@ -81,10 +81,3 @@ class Place:
         if isinstance(step, int):
             return isinstance(self.value, list)
         return isinstance(self.value, dict) and step in self.value
-
-
-def suggestion(word: str, known: Iterable[str]) -> str:
-    from difflib import get_close_matches
-
-    near = get_close_matches(word[:80].lower(), [name for name in known if name != word], n=1)
-    return f" (did you mean {near[0]!r}?)" if near else ""

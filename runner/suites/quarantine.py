@@ -8,15 +8,15 @@ from runner.errors import BadInput
 from runner.git import paths
 from runner.git.repository import Repository, checked_sha
 from runner.git.trees import Tree
+from runner.suites.documents import as_words, read_yaml
 from runner.suites.places import Place
-from runner.suites.suite import QuarantineEntry
-from runner.suites.yamlfile import as_words, read_yaml
+from runner.suites.suite import QuarantinedCase
 
 MAX_HISTORY = 1000
 
 
 @dataclass(frozen=True, slots=True)
-class Change:
+class QuarantineChange:
     """A commit that changed the file. `size` is the number of entries after it."""
 
     sha: str
@@ -27,19 +27,19 @@ class Change:
 
 @dataclass(frozen=True, slots=True)
 class QuarantineHistory:
-    added: dict[str, Change]  # by case id: the commit that last put it on the list
-    sizes: list[Change]  # along the branch itself, oldest first
+    added: dict[str, QuarantineChange]  # by case id: the commit that last put it on the list
+    sizes: list[QuarantineChange]  # along the branch itself, oldest first
 
 
-def load_quarantine(tree: Tree, path: str, case_ids: Collection[str]) -> list[QuarantineEntry]:
+def load_quarantine(tree: Tree, path: str, case_ids: Collection[str]) -> list[QuarantinedCase]:
     document = Place(read_yaml(tree.read(path), path), path, 1)
     if not isinstance(document.value, list | None):
         raise document.problem("should be a list of {case, owner, reason, review_by}")
-    entries: dict[str, QuarantineEntry] = {}
+    entries: dict[str, QuarantinedCase] = {}
     for number, value in enumerate(document.value or []):
         place = Place(value, path, document[number].line)
-        with place.checking(QuarantineEntry.model_fields):
-            entry = QuarantineEntry.model_validate(as_words(place.value))
+        with place.checking(QuarantinedCase.model_fields):
+            entry = QuarantinedCase.model_validate(as_words(place.value))
         if entry.case not in case_ids:
             raise place["case"].problem(f"the suite has no case with the id {entry.case[:80]!r}")
         if entries.setdefault(entry.case, entry) is not entry:
@@ -57,11 +57,11 @@ def quarantine_history(repository: Repository, sha: str, path: str) -> Quarantin
     versions = repository.git.objects(f"{commit}:{path}" for commit in commits)
     listed = {commit: _listed_ids(data, path) for commit, data in zip(commits, versions, strict=True)}
 
-    def change(commit: str, author: str, day: str) -> Change:
+    def change(commit: str, author: str, day: str) -> QuarantineChange:
         name = "".join(filter(str.isprintable, author))
-        return Change(commit, name, date.fromisoformat(day), len(listed[commit] or ()))
+        return QuarantineChange(commit, name, date.fromisoformat(day), len(listed[commit] or ()))
 
-    added: dict[str, Change] = {}
+    added: dict[str, QuarantineChange] = {}
     for commit, parents, author, day in graph:
         before = [listed[parent] for parent in parents.split()]
         for case in (listed[commit] or set()).intersection(listed[sha] or ()):
@@ -73,16 +73,9 @@ def quarantine_history(repository: Repository, sha: str, path: str) -> Quarantin
 
 
 def _log(repository: Repository, sha: str, path: str, order: str) -> list[list[str]]:
-    options = [
-        "-z",
-        "--reverse",
-        "--parents",
-        "--no-show-signature",
-        "--no-follow",
-        f"--max-count={MAX_HISTORY}",
-    ]
+    options = ["--reverse", "--parents", "--no-show-signature", "--no-follow", "--format=%H%n%P%n%aN%n%as"]
     lines = repository.git.records(
-        "log", order, *options, "--format=%H%n%P%n%aN%n%as", checked_sha(sha), "--", path
+        "log", "-z", order, f"-{MAX_HISTORY}", *options, checked_sha(sha), "--", path
     )
     return [line.split("\n") for line in lines]
 

@@ -41,7 +41,7 @@ class Gate(_Section):
     )
 
 
-class QuarantineEntry(_Section):
+class QuarantinedCase(_Section):
     case: Text
     owner: Text
     reason: Text
@@ -95,7 +95,7 @@ class Suite:
     least_repeats: int  # 1 unless the file sets `repeats`
     gate: Gate
     budget_usd: float | None
-    quarantine: list[QuarantineEntry]
+    quarantine: list[QuarantinedCase]
     quarantine_path: str | None
     own_files: set[str]
 

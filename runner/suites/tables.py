@@ -14,9 +14,9 @@ import orjson
 
 from runner.errors import BadInput
 from runner.git.trees import MAX_FILE_BYTES
-from runner.suites.text import open_text, refuse_lfs_pointer
+from runner.suites.documents import open_text, refuse_lfs_pointer
 
-Row = tuple[str, dict[str, Any]]  # where it is, and its fields
+CaseRow = tuple[str, dict[str, Any]]  # where it is, and its fields
 Cells = tuple[int, list[str]]  # a row's number, and its cells
 
 RESERVED = ("id", "tags", "severity", "scorers")
@@ -27,7 +27,7 @@ WORKBOOK_SECONDS = 60
 _SAMPLE = 30
 
 
-def delimited_rows(data: bytes, path: str, encoding: str) -> Iterator[Row]:
+def delimited_rows(data: bytes, path: str, encoding: str) -> Iterator[CaseRow]:
     csv.field_size_limit(MAX_FILE_BYTES)
     lines = open_text(data, path, encoding)
     head = list(islice(lines, _SAMPLE))
@@ -42,7 +42,7 @@ def delimited_rows(data: bytes, path: str, encoding: str) -> Iterator[Row]:
     return _named(_numbered(reader, path), path)
 
 
-def workbook_rows(data: bytes, path: str, sheet: str) -> Iterator[Row]:
+def workbook_rows(data: bytes, path: str, sheet: str) -> Iterator[CaseRow]:
     refuse_lfs_pointer(data, path)
     command = [sys.executable, "-P", str(Path(__file__).with_name("workbook.py")), sheet]
     try:
@@ -102,7 +102,7 @@ def _header_of(rows: list[list[str]]) -> list[str]:
     return wide[0] if len(wide) * 2 >= len(filled) or (len(wide) > 1 and len(first) > 1) else first
 
 
-def _named(rows: Iterable[Cells], path: str) -> Iterator[Row]:
+def _named(rows: Iterable[Cells], path: str) -> Iterator[CaseRow]:
     rows = iter(rows)
     head = list(islice(rows, _SAMPLE))
     header = _header_of([cells for _, cells in head])

@@ -39,6 +39,11 @@ def test_rendering(template, expected):
     assert render(template) == expected
 
 
+@pytest.mark.parametrize("name", ["Hi", "{{ q }}", "{{ (q) }}", "{% if\r\nok -%}\r\n{{ q }}{% endif %}"])
+def test_line_ends_are_sent_as_typed(name):
+    assert render(f"a\r\n{name}\rb\x1c\n") == "a\r\nHi\rb\x1c\n"
+
+
 def test_extra_names_last_for_one_call():
     assert render(["{{ sha }}/{{ q }}", "{{ sha[:2] }}"], {"sha": "abc"}) == ["abc/Hi", "ab"]
     with pytest.raises(TemplateProblem):

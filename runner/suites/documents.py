@@ -1,37 +1,101 @@
-"""YAML 1.2 values that remember their lines and their spelling.
+"""From a file's bytes to text, and from JSON or YAML text to values."""
 
-libyaml does the parsing. The values are built here from its events, because a stock loader turns `No`
-into false and `1.10` into 1.1, and expands aliases without limit.
-"""
-
+import codecs
+import io
+import json
 import math
+import posixpath
 import re
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TextIO
 
+import orjson
 import yaml
 
 from runner.errors import BadInput
-from runner.suites.text import MAX_DEPTH, open_text, whole_number
+from runner.git.trees import LFS_POINTER
+from scorers.extract import deeper_than
 
+MAX_DEPTH = 64
+MAX_BRACKETS = 10_000_000
+_ESCAPE_CODECS = {"idna", "punycode", "raw-unicode-escape", "unicode-escape", "utf-7", "undefined"}
+_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 MAX_YAML_BYTES = 64 << 20
 MAX_VALUES = 5_000_000
 MAX_ALIAS_SIZE = 32 << 20
 _VALUE_SIZE = 32  # What any value counts for in an alias's size, beside its characters.
 
 _WORDS = {"true": True, "false": False, "null": None, "": None}
-_OTHER_WORDS = {
-    "True": True,
-    "TRUE": True,
-    "False": False,
-    "FALSE": False,
-    "Null": None,
-    "NULL": None,
-    "~": None,
-}
+_OTHER_WORDS = {form(word): _WORDS[word] for word in _WORDS for form in (str.title, str.upper)} | {"~": None}
 _NUMBER = re.compile(
     r"[-+]?(?:(0|[1-9][0-9]*)|(?:(?:0|[1-9][0-9]*)(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)"
 )
 _TAGS = {None, "!", "tag:yaml.org,2002:str", "tag:yaml.org,2002:map", "tag:yaml.org,2002:seq"}
+
+
+def read_document(data: bytes, path: str) -> Any:
+    """JSON and YAML files as data, and any other as text."""
+    suffix = posixpath.splitext(path)[1].lower()
+    if suffix in (".yaml", ".yml"):
+        return read_yaml(data, path)
+    return read_json(data, path) if suffix == ".json" else open_text(data, path).read()
+
+
+def refuse_lfs_pointer(data: bytes, path: str) -> None:
+    if data.startswith(LFS_POINTER):
+        raise BadInput(f"{path} is a Git LFS pointer, not the file itself. Commit the file without LFS.")
+
+
+def is_encoding(name: str) -> bool:
+    try:
+        "".encode(name)
+        return codecs.lookup(name).name not in _ESCAPE_CODECS
+    except (LookupError, ValueError):
+        return False
+
+
+def open_text(data: bytes, path: str, encoding: str = "utf-8") -> TextIO:
+    """The text with plain line ends and no byte-order mark. Reading it cannot fail."""
+    refuse_lfs_pointer(data, path)
+    codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
+    try:
+        data.decode(codec)
+    except UnicodeError as error:
+        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise BadInput(
+            f"{path}, line {line}: the file is not {encoding.upper()}. Save it as UTF-8 or, for a case "
+            "file, name its encoding in the suite's `encoding` setting, such as cp1252 or utf-16."
+        ) from None
+    return io.TextIOWrapper(io.BytesIO(data), codec)
+
+
+def json_reader(data: bytes, path: str) -> Callable[[bytes, int], Any]:
+    """A function that parses a piece of this file, in UTF-8, given the line on which the piece starts."""
+    if data.count(b"[") + data.count(b"{") > MAX_BRACKETS:  # Each costs far more memory than its two bytes.
+        raise BadInput(f"{path}: more than the limit of {MAX_BRACKETS:,} lists and mappings.")
+    has_long_number = b"0" * 19 in data.translate(_DIGITS_AS_ZEROS)
+
+    def read(text: bytes, line: int) -> Any:
+        try:
+            value = orjson.loads(text)
+        except orjson.JSONDecodeError as error:
+            at = f"line {line + error.lineno - 1}, column {error.colno}"
+            raise BadInput(f"{path}, {at}: not valid JSON: {error.msg}.") from None
+        if text.count(b"[") + text.count(b"{") > MAX_DEPTH and deeper_than(MAX_DEPTH, value):
+            raise BadInput(f"{path}, line {line}: nested deeper than the limit of {MAX_DEPTH} levels.")
+        # orjson rounds whole numbers beyond 64 bits, which would silently change a long id.
+        return json.loads(text, parse_int=whole_number) if has_long_number else value
+
+    return read
+
+
+def read_json(data: bytes, path: str, encoding: str = "utf-8") -> Any:
+    return json_reader(data, path)(open_text(data, path, encoding).read().encode(), 1)
+
+
+def whole_number(digits: str) -> int | str:
+    """The number, or its digits if it does not fit in 64 bits."""
+    return int(digits) if len(digits) <= 20 and -(2**63) <= int(digits) < 2**64 else digits
 
 
 class Spelled(str):
@@ -87,31 +151,25 @@ def _hint(text: str, line: int) -> str:
 
 def as_typed(value: Any) -> Any:
     """Plain data in which every value prints as it was typed."""
-    if isinstance(value, dict):
-        return {key: item if type(item) is str else as_typed(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [as_typed(item) for item in value]
-    return str(value) if isinstance(value, Spelled) else value
+    return _mapped(value, lambda leaf: str(leaf) if isinstance(leaf, Spelled) else leaf)
 
 
 def as_data(value: Any) -> Any:
     """Plain data in which `0.70` is a number and `True` a boolean."""
-    if isinstance(value, dict):
-        return {key: as_data(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [as_data(item) for item in value]
-    return value.value if isinstance(value, Spelled) else value
+    return _mapped(value, lambda leaf: leaf.value if isinstance(leaf, Spelled) else leaf)
 
 
 def as_words(value: Any) -> Any:
     """Plain data with text in place of numbers and booleans."""
+    return _mapped(
+        value, lambda leaf: json.dumps(leaf) if isinstance(leaf, int | float) else leaf and str(leaf)
+    )
+
+
+def _mapped(value: Any, convert: Callable[[Any], Any]) -> Any:
     if isinstance(value, dict):
-        return {key: as_words(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [as_words(item) for item in value]
-    if isinstance(value, bool):
-        return str(value).lower()
-    return None if value is None else str(value)
+        return {key: item if type(item) is str else _mapped(item, convert) for key, item in value.items()}
+    return [_mapped(item, convert) for item in value] if isinstance(value, list) else convert(value)
 
 
 def _plain(text: str) -> Any:
@@ -138,14 +196,18 @@ def _line(event: Any) -> int:
 
 
 class _Builder:
+    """Builds YAML 1.2 values from libyaml's events, keeping their lines and their spelling.
+
+    A stock loader turns `No` into false and `1.10` into 1.1, and expands aliases without limit.
+    """
+
     def __init__(self, text: str, path: str) -> None:
         self._next: Any = yaml.CBaseLoader(text).get_event
         self._path = path
-        self._anchors: dict[str, tuple[Any, int, int]] = {}  # value, size, height
+        self._anchors: dict[str, tuple[Any, int]] = {}  # value, size
         self._size = 0
         self._values = 0
         self._aliased = 0
-        self._deepest = 0
 
     def document(self) -> Any:
         found = None
@@ -154,6 +216,8 @@ class _Builder:
             value = self._value(self._next(), 0)
             if found is not None and value is not None:
                 raise self._problem(start, "a second YAML document begins here; remove the `---`")
+            if self._aliased and deeper_than(MAX_DEPTH, value):
+                raise self._problem(start, f"aliases nest deeper than the limit of {MAX_DEPTH} levels")
             found = found if value is None else value
             self._next()
         return found
@@ -163,13 +227,10 @@ class _Builder:
         if self._values > MAX_VALUES:
             raise self._problem(event, f"more than the limit of {MAX_VALUES:,} values")
         if type(event) is yaml.AliasEvent:
-            return self._alias(event, depth)
-        if event.anchor is None:
-            return self._build(event, depth)
-        size, deepest, self._deepest = self._size, self._deepest, depth
-        value = self._build(event, depth)
-        self._anchors[event.anchor] = value, self._size - size, self._deepest - depth
-        self._deepest = max(deepest, self._deepest)
+            return self._alias(event)
+        size, value = self._size, self._build(event, depth)
+        if event.anchor is not None:
+            self._anchors[event.anchor] = value, self._size - size
         return value
 
     def _build(self, event: Any, depth: int) -> Any:
@@ -181,7 +242,8 @@ class _Builder:
         if type(event) is yaml.ScalarEvent:
             self._size += len(event.value)
             return event.value if event.style or event.tag else _plain(event.value)
-        self._reach(event, depth + 1)
+        if depth == MAX_DEPTH:
+            raise self._problem(event, f"nested deeper than the limit of {MAX_DEPTH} levels")
         return self._mapping(depth + 1) if type(event) is yaml.MappingStartEvent else self._list(depth + 1)
 
     def _list(self, depth: int) -> LinedList:
@@ -194,8 +256,7 @@ class _Builder:
 
     def _mapping(self, depth: int) -> LinedDict:
         mapping = LinedDict()
-        lines: dict[str, int] = {}
-        mapping.lines = lines
+        lines = mapping.lines = {}
         while type(event := self._next()) is not yaml.MappingEndEvent:
             if type(event) is not yaml.ScalarEvent:
                 raise self._problem(event, 'a key must be text; put a template in quotes: "{{ name }}"')
@@ -217,23 +278,17 @@ class _Builder:
             for key, item in other.items():
                 mapping.setdefault(key, item)
 
-    def _alias(self, event: Any, depth: int) -> Any:
+    def _alias(self, event: Any) -> Any:
         if event.anchor not in self._anchors:
             raise self._problem(
                 event, f"*{event.anchor[:60]} names no earlier anchor; quote text that starts with *"
             )
-        value, size, height = self._anchors[event.anchor]
+        value, size = self._anchors[event.anchor]
         self._size += size
         self._aliased += size
         if self._aliased > MAX_ALIAS_SIZE:
             raise self._problem(event, f"aliases expand to more than the limit of {MAX_ALIAS_SIZE >> 20} MB")
-        self._reach(event, depth + height)
         return value
-
-    def _reach(self, event: Any, depth: int) -> None:
-        if depth > MAX_DEPTH:
-            raise self._problem(event, f"nested deeper than the limit of {MAX_DEPTH} levels")
-        self._deepest = max(self._deepest, depth)
 
     def _problem(self, event: Any, text: str) -> BadInput:
         return BadInput(f"{self._path}, line {_line(event)}: {text}.")
