@@ -92,23 +92,58 @@ class Repository:
         return None
 
     def is_trusted(self, sha: str, tip: str | None) -> bool:
-        return tip is not None and self._merge_base(sha, tip) == sha
+        return tip is not None and self.merge_base(sha, tip) == sha
 
-    def baseline_of(self, sha: str, tip: str | None, tag_pattern: str | None = None) -> str | None:
-        """None for a first commit or an unrelated history. Until a tag fits, the pattern has no effect."""
-        if tip is None:
-            return None
-        if tag_pattern and (release := self._latest_release(sha, tip, tag_pattern)):
-            return release
-        base = self._merge_base(sha, tip)
-        if base == sha:
-            return self._first_parent(sha)
+    def merge_base(self, sha: str, tip: str) -> str | None:
+        """None for an unrelated history."""
+        base = sha if sha == tip else self.git.answer("merge-base", checked_sha(sha), checked_sha(tip))
         if base is None and self._is_shallow():
             raise ShallowClone("the point where this commit left the trusted branch")
         return base
 
+    def first_parent(self, sha: str) -> str | None:
+        if parent := self._commit(f"{checked_sha(sha)}^"):
+            return parent
+        # At the edge of a shallow clone, only the raw commit still tells that it has a parent.
+        if "\nparent " in self.git.text("cat-file", "commit", sha).partition("\n\n")[0]:
+            raise ShallowClone("this commit's parent")
+        return None
+
+    def ancestors(self, sha: str, most: int) -> list[str]:
+        """Along first parents, newest first."""
+        return self.git.text("rev-list", "--first-parent", "--skip=1", f"-{most}", checked_sha(sha)).split()
+
+    def last_change(self, sha: str, path: str) -> str | None:
+        """The newest commit up to `sha`, along first parents, that added, changed or removed the file."""
+        return self.git.text("rev-list", "--first-parent", "-1", checked_sha(sha), "--", path) or None
+
+    def latest_release(self, sha: str, tip: str, pattern: str) -> str | None:
+        """The newest commit of the trusted branch with such a tag that does not contain `sha`."""
+        tags = self.git.text(
+            "for-each-ref",
+            "--format=%(objectname)",
+            f"--merged={checked_sha(tip)}",
+            f"--no-contains={checked_sha(sha)}",
+            f"refs/tags/{pattern}",
+        )
+        if tags:
+            return self.git.text("rev-list", "--date-order", "--max-count=1", "--stdin", stdin=f"{tags}\n")
+        if self._is_shallow():
+            raise ShallowClone(f"a release tag like {pattern!r}")
+        return None
+
     def tree(self, sha: str) -> GitTree:
         return self._trees(checked_sha(sha))
+
+    def head(self) -> str | None:
+        """None before the first commit."""
+        return self._commit("HEAD")
+
+    def describe(self, sha: str) -> tuple[str, float]:
+        """A commit's subject and time."""
+        line = self.git.text("log", "-1", "--no-show-signature", "--format=%ct %s", checked_sha(sha))
+        when, _, subject = line.partition(" ")
+        return subject, float(when or 0)
 
     def current_branch(self) -> str | None:
         """None for a detached checkout and for a mirror."""
@@ -133,35 +168,12 @@ class Repository:
             if ref in refs:
                 sha, *target = refs[ref]
                 return re.sub("^refs/(heads|remotes/origin)/", "", target[0] if target else ref), sha
+        if not self._mirror and not self.git.text("remote"):
+            # Whatever its name, the only branch that there is must be the trusted one.
+            listing = self.git.text("for-each-ref", "--format=%(refname) %(objectname)", "refs/heads")
+            if found := re.fullmatch(r"refs/heads/(\S+) (\w+)", listing):
+                return found[1], found[2]
         return None
-
-    def _merge_base(self, sha: str, tip: str) -> str | None:
-        return sha if sha == tip else self.git.answer("merge-base", checked_sha(sha), checked_sha(tip))
-
-    def _first_parent(self, sha: str) -> str | None:
-        if parent := self._commit(f"{checked_sha(sha)}^"):
-            return parent
-        # At the edge of a shallow clone, only the raw commit still tells that it has a parent.
-        if "\nparent " in self._raw_commit(sha).partition("\n\n")[0]:
-            raise ShallowClone("this commit's parent")
-        return None
-
-    def _latest_release(self, sha: str, tip: str, pattern: str) -> str | None:
-        tags = self.git.text(
-            "for-each-ref",
-            "--format=%(objectname)",
-            f"--merged={checked_sha(tip)}",
-            f"--no-contains={checked_sha(sha)}",
-            f"refs/tags/{pattern}",
-        )
-        if tags:
-            return self.git.text("rev-list", "--date-order", "--max-count=1", "--stdin", stdin=f"{tags}\n")
-        if self._is_shallow():
-            raise ShallowClone(f"a release tag like {pattern!r}")
-        return None
-
-    def _raw_commit(self, sha: str) -> str:
-        return self.git.text("cat-file", "commit", checked_sha(sha))
 
     def _is_shallow(self) -> bool:
         return self.git.text("rev-parse", "--is-shallow-repository") == "true"

@@ -154,7 +154,9 @@ def _start(service: Service, posting: Posting) -> tuple[JobRow, bool]:
 def _new_row(posting: Posting, plan: Plan) -> dict[str, object]:
     revision = posting.planner.revision
     sha = plan.candidate.sha if plan.kind == "noise_floor" else revision.sha
-    subject, committed_at = revision.describe(sha)
+    subject, committed_at = "", 0.0
+    if revision.repository and sha and not revision.working_tree:
+        subject, committed_at = revision.repository.describe(sha)
     return {
         "id": secrets.token_hex(8),
         "identity": posting.identity,

@@ -17,6 +17,7 @@ from runner.views.base import Kind, Severity
 
 CANDIDATE = "candidate"
 BASELINE = "baseline"
+FALLBACK = "fallback"  # an older commit, for when the baseline turns out not to run
 REFERENCE = "reference"
 BRIDGE = "bridge"  # the baseline's outputs under the instrument that the baseline had
 CROSS = "cross"  # the candidate's outputs under that instrument, where the target changed too
@@ -61,6 +62,7 @@ class Side:
     parts: dict[str, str]  # the instrument, but for its builds
     rows: list[Row]
     problem: str | None = None  # why it cannot be drawn
+    folder: str | None = None  # where its code runs, if not in the folder of the job's suite
 
 
 @dataclass(slots=True)
@@ -78,8 +80,10 @@ class Plan:
     on_trusted: bool = False
     exempt: bool = False  # off the trusted branch, and it changes nothing measured: never red
     baseline_parts: dict[str, str] | None = None  # of the baseline's own suite
-    baseline_runs: bool = False  # on its own cases, at least
-    baseline_keeps_inputs: bool = True  # most of its requests are as in its own suite
+    baseline_runs: bool = True
+    baseline_keeps_inputs: bool = True
+    final_repeats: int = 0  # a verdict on fewer is provisional
+    gap: str | None = None  # what should be compared and cannot be; it turns a pass into `inconclusive`
     old_builds: dict[str, str] = field(default_factory=dict)  # of the judges that a rescore is held against
     labels: list[bool] = field(default_factory=list)  # people's, in a calibration
     notes: list[str] = field(default_factory=list)
@@ -124,4 +128,4 @@ def _parse(stored: dict[str, Any]) -> Plan:
         stored["sides"][name] = Side(**side)
     stored["panels"] = [tuple(Member(*member) for member in panel) for panel in stored["panels"]]
     stored["cases"] = {case: CaseInfo(*info) for case, info in stored["cases"].items()}
-    return Plan(**stored)
+    return Plan(**{name: stored[name] for name in stored.keys() & Plan.__dataclass_fields__})

@@ -13,19 +13,21 @@ from runner.ledger.database import to_json
 from runner.ledger.jobs import JobRow, storable
 from runner.ledger.schema import jobs as jobs_table
 from runner.plan import model as plans
-from runner.plan.commits import Revision
-from runner.plan.model import BASELINE, BRIDGE, CANDIDATE, CROSS, REFERENCE, CaseInfo, Plan, Side
+from runner.plan.commits import Revision, SuiteInTree
+from runner.plan.model import BASELINE, BRIDGE, CANDIDATE, CROSS, FALLBACK, REFERENCE, CaseInfo, Plan, Side
 from runner.plan.render import Sides
 from runner.plan.versions import Version
 from runner.service import Service
 from runner.settings import FLOOR_REPEATS
 from runner.suites.suite import Case
+from runner.suites.templates import renderer
 from runner.views.base import Kind
 from runner.views.requests import JobRequest
 from scorers.judges import INPUT_FIELDS
 from workers.targets.registry import target_for
 
 _LABEL_LENGTH = 120
+_SAMPLED_CASES = 50  # enough to see whether a side has ever been drawn
 
 
 class Planner:
@@ -35,7 +37,8 @@ class Planner:
         with service.db.read() as tx:
             self.epoch = audit.epochs_started(tx, revision.repo)
             self.reference = audit.latest(tx, revision.repo, "reference", revision.path)
-        self.sides = Sides(revision.repo, revision.path, self.epoch, self.settings)
+        self.sides = Sides(revision, self.epoch, self.settings)
+        self._working: dict[str | None, tuple[Version | None, str | None]] = {}
 
     def repeats(self, request: JobRequest) -> int:
         if request.kind == "rescore":
@@ -46,7 +49,7 @@ class Planner:
                 raise BadInput("repeats: a noise floor needs at least 2")
             return request.repeats or (schedule.repeats if schedule else FLOOR_REPEATS)
         asked = request.repeats or self.revision.own.suite.repeats
-        return asked if self.revision.working_tree else max(asked, self.revision.policy.suite.least_repeats)
+        return max(asked, self.revision.policy.suite.least_repeats)
 
     def plan(self, request: JobRequest) -> Plan:
         if request.kind == "evaluate":
@@ -58,33 +61,59 @@ class Planner:
     def _evaluation(self, request: JobRequest) -> Plan:
         plan, cases = self._candidate("evaluate", self.repeats(request))
         if plan.repeats > (request.repeats or self.revision.own.suite.repeats):
-            plan.notes.append(f"The trusted branch asks for at least {plan.repeats} repeats.")
-        baseline, parent, candidate = self._baseline, self._parent, plan.candidate
+            plan.notes.append(f"The suite asks for at least {plan.repeats} repeats, so that many are used.")
+        plan.final_repeats = self.revision.trusted.suite.repeats
+        candidate = plan.candidate
+        baseline, problem = self._last_working(self.revision.baseline_sha)
+        parent, _ = self._last_working(self.revision.parent_sha)
         same_target = same_instrument = False
         if parent:
             before = self.sides.against(parent, candidate, cases)
             same_target = plan.gated_keys(before) == plan.gated_keys(candidate)
-            same_instrument = parent.parts == candidate.parts
+            same_instrument = parent.with_cases(self._new_critical).parts == candidate.parts
         plan.exempt = same_target and same_instrument and not self.revision.on_trusted
         if baseline:
             side = before if baseline is parent else self.sides.against(baseline, candidate, cases)
+            baseline = baseline.with_cases(self._new_critical)
             plan.sides[BASELINE], plan.baseline_parts = side, baseline.parts
-            if baseline.parts != candidate.parts and (old := self._try_own(baseline)):
+            if baseline.parts != candidate.parts:
+                old = self._own(baseline)
                 same = _same_questions(baseline, old, side, cases)
-                plan.baseline_runs, plan.sides[BRIDGE] = True, _bridge(old, same, side)
-                plan.baseline_keeps_inputs = 2 * len(
-                    {row.key for row in old.rows} & {row.key for row in side.rows}
-                ) > len(old.rows)
+                plan.sides[BRIDGE] = _bridge(old, same, side)
                 if not (same_target or same_instrument):
                     plan.sides[CROSS] = _bridge(old, same, candidate)
+            if problem:
+                instead = f"{str(baseline.sha)[:10]}, the last commit that worked"
+                plan.notes.append(f"This is compared with {instead}. The suite is broken in {problem}")
+        elif problem:
+            plan.gap = (
+                f"There is nothing to compare with, because the suite is broken in {problem.rstrip('.')}. "
+                "No earlier commit works either. If this commit is the repair, ask an admin to override."
+            )
+        else:
+            plan.gap = self.revision.why_no_baseline()
+        if lacking := sorted({case.id for case in self._new_critical} - {row.case for row in candidate.rows}):
+            plan.gap = (
+                f"The trusted branch has a new critical case, {lacking[0]}, that does not fit this commit's "
+                "prompt or scorers. Rebase onto that branch."
+            )
         self._add_reference(plan, cases)
         return plan
+
+    def _add_fallback(self, plan: Plan, cases: list[Case]) -> None:
+        """Only a call can show that a baseline's model or code does not run, and by then there is no git."""
+        baseline = plan.sides[BASELINE]
+        if baseline.rows is plan.candidate.rows or self._was_drawn(baseline) or not baseline.sha:
+            return
+        older, _ = self._last_working(self.revision.last_accepted(baseline.sha))
+        if older and (older.stored_target, older.snapshot) != (baseline.target, baseline.snapshot):
+            plan.sides[FALLBACK] = self.sides.against(older, plan.candidate, cases)
 
     def _noise_floor(self, repeats: int) -> Plan:
         revision = self.revision
         # Fresh draws of a candidate would show its scores before its verdict.
         of_baseline = not (revision.on_trusted or revision.working_tree)
-        version = self._baseline if of_baseline else self.sides.versions.of(revision.own, revision.sha)
+        version = self._last_working(revision.baseline_sha)[0] if of_baseline else self._own_version
         if version is None:
             raise BadInput(f"{revision.path} is not on the trusted branch yet, so it has no floor to measure")
         side, cases = self.sides.own(version)
@@ -96,14 +125,11 @@ class Planner:
 
     def _rescore(self, outputs_of: str | None) -> Plan:
         plan, cases = self._candidate("rescore", 0)
-        current, baseline = plan.candidate, self._baseline
-        old = self._try_own(baseline) if baseline and not outputs_of else None
+        current, (baseline, _) = plan.candidate, self._last_working(self.revision.baseline_sha)
+        old = self._own(baseline) if baseline and not outputs_of else None
+        stored = old and self._was_drawn(old, len(old.rows))
         with self.service.db.read() as tx:
             plan.old_builds = builds.pins(builds.known(tx, self.revision.repo))
-            window = draws.Window(plan.old_builds, 1)
-            stored = old and any(
-                each.slots for each in draws.survey(tx, [(row.key, ()) for row in old.rows], window)
-            )
         job = None
         if not (baseline and old and stored and old.parts != current.parts):
             job = self._job_to_rescore(outputs_of, baseline.sha if baseline and stored else None)
@@ -135,10 +161,14 @@ class Planner:
         return Version(side.sha, target_for(side.target), side.snapshot, {}), old
 
     def _candidate(self, kind: Kind, repeats: int) -> tuple[Plan, list[Case]]:
-        revision, parent = self.revision, self._parent
-        own = self.sides.versions.of(revision.own, revision.sha)
+        revision, own = self.revision, self._own_version
+        parent, _ = self._last_working(revision.parent_sha)
         deleted = [case for case in parent.cases if case.id not in own.fields] if parent else []
-        side, cases = self.sides.own(own, [] if revision.working_tree else deleted)
+        critical = self._new_critical if kind == "evaluate" else []
+        replaced = {case.id for case in critical}
+        if replaced:
+            own = replace(own, cases=[case for case in own.cases if case.id not in replaced])
+        side, cases = self.sides.own(own, [] if revision.working_tree else [*deleted, *critical])
         plan = self._plan(kind, repeats, side, cases)
         if parent:
             for case in own.fields.keys() - parent.fields.keys():
@@ -167,7 +197,7 @@ class Planner:
         plan = Plan(kind, repeats, self.epoch, {CANDIDATE: side}, self.sides.panels, infos, entries)
         gate = policy.gate
         plan.threshold, plan.tolerance, plan.max_repeats = gate.threshold, gate.tolerance, gate.max_repeats
-        plan.on_trusted, plan.notes = revision.on_trusted, revision.notes
+        plan.on_trusted = revision.on_trusted
         return plan
 
     def _add_reference(self, plan: Plan, cases: list[Case]) -> None:
@@ -178,30 +208,42 @@ class Planner:
         plan.panels = self.sides.panels
 
     @cached_property
-    def _baseline(self) -> Version | None:
-        return self._try_version(self.revision.baseline_sha)
+    def _own_version(self) -> Version:
+        return self.sides.versions.of(self.revision.own, self.revision.sha)
 
     @cached_property
-    def _parent(self) -> Version | None:
-        """The baseline too, unless that is a release tag."""
-        sha = self.revision.parent_sha
-        return self._baseline if sha == self.revision.baseline_sha else self._try_version(sha)
+    def _new_critical(self) -> list[Case]:
+        """The critical cases that the trusted branch has added or edited since this commit left it."""
+        revision = self.revision
+        if revision.on_trusted or revision.policy is revision.own:
+            return []
+        parent, own = self._last_working(revision.parent_sha)[0], self._own_version
+        before = parent.fields if parent else {}
+        new = [
+            case
+            for case in revision.policy.suite.cases
+            if case.severity == "critical" and own.fields.get(case.id) == before.get(case.id) != case.fields
+        ]
+        return self.sides.versions.pinned(revision.policy, new)
 
-    def _try_version(self, sha: str | None) -> Version | None:
-        loaded = self.revision.earlier(sha)
-        try:
-            return self.sides.versions.of(loaded, sha, self.revision.own) if loaded else None
-        except BadInput as error:
-            self.revision.notes.append(
-                f"Commit {str(sha)[:10]} cannot run, so it is not compared with: {error}"
-            )
-            return None
+    def _last_working(self, sha: str | None) -> tuple[Version | None, str | None]:
+        def version_of(found: SuiteInTree) -> Version:
+            version = self.sides.versions.of(found, found.tree.sha)
+            self.sides.own(replace(version, cases=version.cases[:1]))  # a mistyped template shows on any case
+            return version
 
-    def _try_own(self, version: Version) -> Side | None:
-        try:
-            return self.sides.own(version)[0]
-        except BadInput:
-            return None
+        if sha not in self._working:
+            self._working[sha] = self.revision.last_working(sha, version_of)
+        return self._working[sha]
+
+    def _own(self, version: Version) -> Side:
+        return self.sides.own(version, strict=False)[0]
+
+    def _was_drawn(self, side: Side, cases: int = _SAMPLED_CASES) -> bool:
+        with self.service.db.read() as tx:
+            window = draws.Window(builds.pins(builds.known(tx, self.revision.repo)), 1)
+            stored = draws.survey(tx, [(row.key, ()) for row in side.rows[:cases]], window)
+        return any(each.slots for each in stored)
 
 
 def _same_questions(version: Version, old: Side, new: Side, cases: Sequence[Case]) -> set[str]:
@@ -209,14 +251,25 @@ def _same_questions(version: Version, old: Side, new: Side, cases: Sequence[Case
     keys = {row.case: row.key for row in new.rows}
     same = {row.case for row in old.rows if keys.get(row.case) == row.key}
     # Code is handed the whole case, so an edited expectation changes its key but not its question.
-    read = to_json([scorer.identity() for scorer in version.scorers]).lower()
-    for case in cases if old.snapshot else ():
-        before = version.fields.get(case.id)
-        if before is not None and case.id in keys:
-            edited = [name.lower() for name in before if case.fields.get(name) != before[name]]
-            if all(name in read and name not in INPUT_FIELDS for name in edited):
+    earlier = {case.id: case for case in version.cases} if old.snapshot else {}
+    for case in cases:
+        if case.id not in same and case.id in keys and (before := earlier.get(case.id)):
+            edited = [name for name, value in before.fields.items() if case.fields.get(name) != value]
+            if all(_is_expectation(version, before, name, case.fields.get(name)) for name in edited):
                 same.add(case.id)
     return same
+
+
+def _is_expectation(version: Version, case: Case, name: str, value: Any) -> bool:
+    """Whether the field is no input, and giving it this value changes one of the case's checks."""
+
+    def checks(fields: dict[str, Any]) -> list[dict[str, Any]]:
+        return [each.bind(renderer(fields), fields).identity() for each in (*version.scorers, *case.scorers)]
+
+    try:
+        return name.lower() not in INPUT_FIELDS and checks(case.fields) != checks(case.fields | {name: value})
+    except ValueError:  # a scorer reads it, and cannot use the new value
+        return True
 
 
 def _bridge(old: Side, cases: set[str], outputs: Side) -> Side:

@@ -10,6 +10,7 @@ from runner.errors import BadInput, TooLarge
 from runner.ledger.database import Database, chunks, to_json
 from runner.ledger.schema import checks, requests
 from runner.plan import keys
+from runner.plan.commits import Revision
 from runner.plan.instrument import parts_of
 from runner.plan.model import Member, Panel, Row, Side
 from runner.plan.versions import Version, Versions, values_of
@@ -27,8 +28,9 @@ _ROWS_A_WRITE = 2000
 class Sides:
     """Renders the sides of one plan, and holds what workers will need of them."""
 
-    def __init__(self, repo: str, suite: str, epoch: int, access: Access) -> None:
-        self.versions = Versions()
+    def __init__(self, revision: Revision, epoch: int, access: Access) -> None:
+        repo, suite = revision.repo, revision.path
+        self.versions = Versions(revision.own)
         self.requests: dict[str, tuple[str, str]] = {}  # key -> case, JSON
         self.checks: dict[str, tuple[str, str]] = {}  # key -> scorer's name, JSON
         self._repo, self._suite, self._epoch, self._access = repo, suite, epoch, access
@@ -42,7 +44,9 @@ class Sides:
     def panels(self) -> list[Panel]:
         return list(self._panels)
 
-    def own(self, version: Version, also: Sequence[Case] = ()) -> tuple[Side, list[Case]]:
+    def own(
+        self, version: Version, also: Sequence[Case] = (), *, strict: bool = True
+    ) -> tuple[Side, list[Case]]:
         """The version on its own cases, and on those of `also` that it can render."""
         rows, cases = [], []
         shared = self.panel(version.scorers)
@@ -55,7 +59,7 @@ class Sides:
                 key = self._request(version, case.id, render, case.fields)
                 check_keys = tuple([self.check(scorer, render, case.fields) for scorer in scorers])
             except ValueError as error:
-                if place < len(version.cases):
+                if strict and place < len(version.cases):
                     raise BadInput(f"{self._suite}, on the case in {case.where}: {error}") from None
                 continue
             rows.append(Row(case.id, key, check_keys, self.panel(scorers) if case.scorers else shared))
@@ -70,7 +74,8 @@ class Sides:
         """Another commit's target, measured with the candidate's instrument."""
         target, models = version.stored_target, version.target.models()
         side = replace(candidate, sha=version.sha, target=target, snapshot=version.snapshot, models=models)
-        if (target, version.snapshot) == (candidate.target, candidate.snapshot):
+        side.folder = None if version.folder == self._folder or not version.snapshot else version.folder
+        if (target, version.snapshot, side.folder) == (candidate.target, candidate.snapshot, None):
             return side
         side.rows, problem = [], None
         for row, case in zip(candidate.rows, cases, strict=True):
@@ -140,7 +145,8 @@ class Sides:
     def _request(self, version: Version, case: str, render: Render, fields: Mapping[str, Any]) -> str:
         request = version.target.request(render, fields)
         version.target.check_allowed(self._access, request)
-        code = (version.snapshot, self._folder) if version.snapshot else None
+        folder = self._folder if version.folder is None else version.folder
+        code = (version.snapshot, folder) if version.snapshot else None
         key = keys.draw_key(self._repo, self._epoch, case, request, code)
         if key not in self.requests:
             self.requests[key] = (case, self._counted(request))

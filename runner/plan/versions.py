@@ -12,7 +12,7 @@ from runner.git import sources
 from runner.git.trees import Tree
 from runner.ledger import blobs
 from runner.ledger.database import Database
-from runner.plan.commits import Loaded
+from runner.plan.commits import SuiteInTree
 from runner.plan.instrument import parts_of
 from runner.suites.suite import Case
 from scorers.base import Scorer
@@ -33,6 +33,7 @@ class Version:
     fields: dict[str, dict[str, Any]]  # of its own cases, which its templates are known to fit
     scorers: list[Scorer] = field(default_factory=list)
     cases: list[Case] = field(default_factory=list)
+    folder: str | None = None  # of its suite file; None where that is the job's
 
     @property
     def stored_target(self) -> dict[str, Any]:
@@ -47,6 +48,13 @@ class Version:
         """Renaming a column changes every derived id, but not what the cases hold."""
         return {values_of(fields): fields for fields in self.fields.values()}
 
+    def with_cases(self, cases: Sequence[Case]) -> "Version":
+        """These cases take the place of those with their ids, and the rest are added."""
+        merged = list(({case.id: case for case in self.cases} | {case.id: case for case in cases}).values())
+        return (
+            replace(self, cases=merged, fields={case.id: case.fields for case in merged}) if cases else self
+        )
+
     def freeze(self) -> bytes:
         """All that drawing it again takes, with no need for git."""
         return orjson.dumps([self.sha, self.stored_target, self.snapshot, self.fields])
@@ -60,40 +68,24 @@ class Version:
 class Versions:
     """Makes versions, and remembers the source files that they need."""
 
-    def __init__(self) -> None:
+    def __init__(self, candidate: SuiteInTree) -> None:
+        self._candidate = candidate
         self._snapshots: dict[str, tuple[Tree, sources.Snapshot]] = {}
+        self._functions: dict[tuple[str | None, ...], str] = {}
 
-    def of(self, loaded: Loaded, sha: str | None, candidate: Loaded | None = None) -> Version:
-        """`candidate` is the later commit that this one is to be compared with."""
-        suite = loaded.suite
-        folder = posixpath.dirname(suite.path)
-        pinned: dict[tuple[str, ...], str] = {}
-        later_globs = candidate.suite.source_globs if candidate else []
-
-        def take(globs: Sequence[str] | None, *, runs: bool) -> str:
-            snapshot = sources.snapshot(
-                loaded.tree, globs, folder=folder, exclude=suite.own_files, runs=runs, later_globs=later_globs
-            )
-            self._snapshots[snapshot.id] = (loaded.tree, snapshot)
-            return snapshot.id
-
-        def pin(scorers: Sequence[Scorer]) -> list[Scorer]:
-            return [pin_one(scorer) if isinstance(scorer, PythonScorer) else scorer for scorer in scorers]
-
-        def pin_one(scorer: PythonScorer) -> Scorer:
-            named = (scorer.function, *(scorer.sources or ()))
-            if named not in pinned:
-                module = None if scorer.sources else sources.module_file(loaded.tree, folder, scorer.function)
-                globs = scorer.sources or [posixpath.relpath(module or "", folder or ".")]
-                pinned[named] = take(globs, runs=True)
-            return scorer.model_copy(update={"snapshot": pinned[named]})
-
-        scorers = pin(suite.scorers)
-        cases = [replace(case, scorers=pin(case.scorers)) if case.scorers else case for case in suite.cases]
-        snapshot = None
+    def of(self, loaded: SuiteInTree, sha: str | None) -> Version:
+        suite, snapshot = loaded.suite, None
         if suite.target.uses_sources:
-            snapshot = take(suite.target.sources, runs=suite.target.runs_code)
-        return Version(sha, suite.target, snapshot, {case.id: case.fields for case in cases}, scorers, cases)
+            snapshot = self._snapshot(loaded, suite.target.sources, runs=suite.target.runs_code)
+        fields, scorers = {case.id: case.fields for case in suite.cases}, self._pin(loaded, suite.scorers)
+        return Version(
+            sha, suite.target, snapshot, fields, scorers, self.pinned(loaded, suite.cases), loaded.folder
+        )
+
+    def pinned(self, loaded: SuiteInTree, cases: Sequence[Case]) -> list[Case]:
+        return [
+            replace(case, scorers=self._pin(loaded, case.scorers)) if case.scorers else case for case in cases
+        ]
 
     def store(self, db: Database, wanted: Collection[str]) -> None:
         """Copy the wanted snapshots into the ledger, which is all that workers can read."""
@@ -105,3 +97,31 @@ class Versions:
                 new = blobs.absent(tx, (entry[2] for entry in snapshot.entries))
             blobs.put(db, sources.contents(tree, [entry for entry in snapshot.entries if entry[2] in new]))
             blobs.put(db, [(name, orjson.dumps(snapshot.entries, default=tuple))])
+
+    def _pin(self, loaded: SuiteInTree, scorers: Sequence[Scorer]) -> list[Scorer]:
+        """Each Python scorer is told the snapshot of its source files."""
+        return [
+            each.model_copy(update={"snapshot": self._function_snapshot(loaded, each)})
+            if isinstance(each, PythonScorer)
+            else each
+            for each in scorers
+        ]
+
+    def _function_snapshot(self, loaded: SuiteInTree, scorer: PythonScorer) -> str:
+        tree, folder = loaded.tree, loaded.folder
+        named = (tree.sha, folder, scorer.function, *(scorer.sources or ()))
+        if named not in self._functions:
+            globs = scorer.sources or [
+                posixpath.relpath(sources.module_file(tree, folder, scorer.function), folder or ".")
+            ]
+            self._functions[named] = self._snapshot(loaded, globs, runs=True)
+        return self._functions[named]
+
+    def _snapshot(self, loaded: SuiteInTree, globs: Sequence[str] | None, *, runs: bool) -> str:
+        suite, tree = loaded.suite, loaded.tree
+        later = [] if loaded is self._candidate else self._candidate.suite.source_globs
+        snapshot = sources.snapshot(
+            tree, globs, folder=loaded.folder, exclude=suite.own_files, runs=runs, later_globs=later
+        )
+        self._snapshots[snapshot.id] = (tree, snapshot)
+        return snapshot.id

@@ -41,7 +41,7 @@ def test_a_local_repository(origin, tmp_path, monkeypatch):
     monkeypatch.setenv("GIT_DIR", str(tmp_path / "as-a-hook-sets-it"))
     local = Repository.local(origin.path / "sub")
     sha = local.resolve("HEAD")
-    assert (local.root, local.current_branch()) == (origin.path, "main")
+    assert (local.root, local.current_branch(), local.describe(sha)[0]) == (origin.path, "main", "First")
     assert (local.trusted_name, local.trusted_tip(), local.resolve(sha[:8])) == ("main", sha, sha)
 
 
@@ -60,15 +60,16 @@ def test_baselines(origin):
     first, fork, tip = local.resolve("HEAD"), origin.commit(message="Fork"), origin.commit(message="Tip")
     origin.branch("feature", fork)
     feature = origin.commit(message="Feature")
-    assert [local.baseline_of(sha, tip) for sha in (first, fork, tip, feature)] == [None, first, fork, fork]
+    assert [local.first_parent(sha) for sha in (first, fork, feature)] == [None, first, fork]
+    assert (local.merge_base(feature, tip), local.ancestors(tip, 5)) == (fork, [fork, first])
     assert [local.is_trusted(sha, tip) for sha in (fork, tip, feature)] == [True, True, False]
 
-    assert local.baseline_of(feature, tip, "v*") == fork
+    assert local.latest_release(feature, tip, "v*") is None
     origin.git("tag", "v9", first)
     origin.git("tag", "--annotate", "--message=Release", "v10", tip)
     origin.git("tag", "v11", feature)
     later = origin.commit(message="Later")
-    assert [local.baseline_of(sha, tip, "v*") for sha in (later, tip, fork)] == [tip, first, first]
+    assert [local.latest_release(sha, tip, "v*") for sha in (later, tip, fork)] == [tip, first, first]
 
 
 def test_a_shallow_clone_says_how_to_fetch_more(origin):
@@ -81,9 +82,13 @@ def test_a_shallow_clone_says_how_to_fetch_more(origin):
     with pytest.raises(BadInput, match="lacks the trusted branch"):
         local.trusted_tip()
     copy.git("fetch", "--depth=1", "origin", "main:refs/remotes/origin/main")
-    for sha, pattern in ((feature, None), (tip, None), (tip, "v*")):
+    for question, *arguments in [
+        (local.merge_base, feature, tip),
+        (local.first_parent, tip),
+        (local.latest_release, tip, tip, "v*"),
+    ]:
         with pytest.raises(BadInput, match="git fetch --unshallow"):
-            local.baseline_of(sha, tip, pattern)
+            question(*arguments)
 
 
 def test_a_mirror_fetches_pull_requests_and_keeps_what_was_force_pushed_away(origin, mirror):
