@@ -18,7 +18,8 @@ from runner.service import Service
 from runner.stats.floor import REPEATS_SHOWN, detectable_drop
 from runner.views.requests import JobRequest
 from runner.views.suites import Estimate
-from workers.providers.settings import worst_case
+from workers.providers.protocols import worst_case
+from workers.providers.settings import price_of
 
 _PRICED_CASES = 200  # the worst case is worked out on this many, and scaled
 
@@ -44,8 +45,10 @@ def check_suite(service: Service, request: JobRequest, *, admin: bool) -> Estima
     draws_missing = sum(count for _, count in missing)
     to_score = draws_missing + sum(each.lacking for each in readings.values())
     sample = [row for row, count in missing if count or readings[row.key].lacking][:_PRICED_CASES]
-    calls = [_calls(planner, row) for row in sample]
-    worst = [worst_case(service.providers, model, body) for some in calls for model, body in some]
+    calls = [call for row in sample for call in _calls(planner, row)]
+    worst = sum(worst_case(service.providers, *call, longest=True) for call in calls)
+    dearest = max((worst_case(service.providers, *call) for call in calls), default=0)
+    unpriced = sorted({model for model, _ in calls if price_of(service.providers, model) is None})
     scale = to_score / len(sample) if sample else 0
     each_costs = cost_of_a_draw(list(readings.values())) or (floor and floor.summary["draw_cost"])
     return Estimate(
@@ -63,11 +66,9 @@ def check_suite(service: Service, request: JobRequest, *, admin: bool) -> Estima
         baseline_sha=plan.sides[BASELINE].sha if BASELINE in plan.sides else None,
         draws_stored=len(rows) * plan.repeats - draws_missing,
         draws_missing=draws_missing,
-        calls=round(len(worst) * scale),
+        calls=round(len(calls) * scale),
         cost_usd=dollars(each_costs * to_score) if each_costs else None if to_score else 0.0,
-        worst_cost_usd=None
-        if None in worst or not plan.candidate.models
-        else dollars(sum(filter(None, worst)) * scale),
+        worst_cost_usd=None if unpriced or not plan.candidate.models else dollars(worst * scale),
         budget_usd=dollars(budget),
         detectable_drop_by_repeats={
             k: detectable_drop(floor.floor, floor.mean, floor.summary["cases"], k) for k in REPEATS_SHOWN
@@ -77,7 +78,10 @@ def check_suite(service: Service, request: JobRequest, *, admin: bool) -> Estima
         floor_stale=bool(floor and floor.stale),
         notes=[
             *plan.notes,
-            *_advice(plan.tolerance is not None and BASELINE in plan.sides, worst, budget, floor is not None),
+            *(_unpriced(service, model) for model in unpriced),
+            *_advice(
+                plan.tolerance is not None and BASELINE in plan.sides, dearest, budget, floor is not None
+            ),
         ],
     )
 
@@ -95,13 +99,21 @@ def _calls(planner: Planner, row: Row) -> list[tuple[str, dict[str, Any]]]:
     return calls
 
 
-def _advice(sequential: bool, worst: list[int | None], budget: int, has_floor: bool) -> list[str]:
+def _unpriced(service: Service, model: str) -> str:
+    provider, _, name = model.partition("/")
+    price = service.providers[provider].fallback_price
+    return (
+        f"{model} has no known price. Unless its replies name a known model, its cost is estimated at "
+        f"${price.input:g} a million input tokens and ${price.output:g} a million output tokens. "
+        f'Set `prices."{name}"` under [providers.{provider}] in the settings.'
+    )
+
+
+def _advice(sequential: bool, dearest: int, budget: int, has_floor: bool) -> list[str]:
     notes = []
     if sequential:
         notes.append("With a tolerance, the gate may draw more repeats than these.")
-    if None in worst:
-        notes.append("A model has no known price, so its cost is unknown and no budget holds it.")
-    if (dearest := max(filter(None, worst), default=0)) > budget / 20:
+    if dearest > budget / 20:
         room = f"lets only {budget // dearest} run at once" if budget >= dearest else "is too small for one"
         notes.append(
             f"One call could cost {money(dearest)}, so the budget {room}. Raise it, or set a lower "

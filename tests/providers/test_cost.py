@@ -5,7 +5,8 @@ import pytest
 from tests.support.calling import ask, budget_of, calling
 from tests.support.provider import Answer, Hang, Reset, Status
 from workers.errors import Halt
-from workers.providers.settings import ProviderSettings, worst_case
+from workers.providers.protocols import worst_case
+from workers.providers.settings import ProviderSettings
 
 ANSWER = {"choices": [{"message": {"content": "ok"}}]}
 
@@ -14,11 +15,11 @@ def reservation(fake, request):
     return worst_case({"lab": ProviderSettings(**fake.settings())}, "lab/small", request)
 
 
-async def spent(fake, answers, **settings):
+async def spent(fake, answers, request=None, **settings):
     left, budget = iter(answers), budget_of()
     fake.answer = lambda call: next(left)
     async with calling(fake, budget, **settings) as caller:
-        await caller.chat("lab/small", ask())
+        await caller.chat("lab/small", request or ask())
     return budget.spend.used
 
 
@@ -42,9 +43,10 @@ async def test_thinking_that_shows_only_in_the_total_is_charged(fake):
 
 
 @pytest.mark.parametrize("tokens", [None, 0, -5, "9", 1e99])
-async def test_unknown_usage_costs_the_reservation(fake, tokens):
+async def test_unknown_usage_holds_the_whole_of_a_suites_own_cap(fake, tokens):
     reply = Status(200, {**ANSWER, "usage": {"prompt_tokens": tokens, "completion_tokens": tokens}})
-    assert await spent(fake, [reply]) == reservation(fake, ask())
+    capped = ask(params={"max_tokens": 5000})
+    assert await spent(fake, [reply], capped) == reservation(fake, capped)
 
 
 async def test_error_statuses_are_free_and_unknown_outcomes_are_not(fake):

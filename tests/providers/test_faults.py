@@ -156,12 +156,12 @@ async def test_a_filtered_or_cut_off_choice_with_no_message_is_not_drawn_again(f
     async with calling(fake) as caller:
         with pytest.raises(CaseFailed, match="withheld"):
             await caller.chat("lab/small", ask())
-        reply = await caller.chat("lab/small", ask())
+        reply = await caller.chat("lab/small", ask(params={"max_tokens": 9}))
     assert (reply.text, reply.finish_reason, fake.total) == ("", "length", 2)
 
 
 async def test_an_oversized_reply_is_not_read_to_its_end(fake, monkeypatch):
-    monkeypatch.setattr("workers.providers.wire.MAX_REPLY_BYTES", 2**20)
+    monkeypatch.setattr("workers.providers.pool.MAX_REPLY_BYTES", 2**20)
     fake.answer = lambda call: "x" * 2**21
     assert "over 1 MiB" in str(await failure(fake, CaseFailed))
 
@@ -189,7 +189,7 @@ async def test_an_echoed_key_is_scrubbed(fake, status):
     fake.answer = lambda call: error(status, "x" * 370 + call.headers["authorization"])
     failed = await failure(fake, (Halt, CaseFailed), api_key=KEY, attempts=1)
     shown = f"{failed!r} {vars(failed)} {failed.__context__!r}"
-    assert "[key]" in shown
+    assert "[secret]" in shown
     assert KEY[:8] not in shown
 
 
@@ -204,7 +204,7 @@ async def test_a_proxys_password_is_never_shown(fake, monkeypatch, login):
 
 
 async def test_a_key_in_the_address_is_not_shown(fake, monkeypatch):
-    monkeypatch.setattr("workers.providers.wire._CONNECT_SECONDS", 0.05)
+    monkeypatch.setattr("workers.providers.pool._CONNECT_SECONDS", 0.05)
     monkeypatch.setenv("no_proxy", "*")
     with socket.create_server(("127.0.0.1", 0)) as silent:
         address = f"https://127.0.0.1:{silent.getsockname()[1]}/v1?code={KEY}"

@@ -42,11 +42,12 @@ async def test_builds_can_go_untracked(fake):
     assert (await chat(fake, track_builds=False)).build == ""
 
 
-async def test_only_what_the_user_set_is_sent(fake):
+async def test_only_what_the_user_set_and_a_cap_are_sent(fake):
     await chat(fake)
     await chat(fake, ask(params={"temperature": 0}))
     plain = {"model": "small", **ask()}
-    assert [call.body for call in fake.requests] == [plain, {**plain, "temperature": 0}]
+    capped = plain | {"max_tokens": 4096}
+    assert [call.body for call in fake.requests] == [capped, {**capped, "temperature": 0}]
 
 
 @pytest.mark.parametrize("given", ["max_tokens", "max_completion_tokens"])
@@ -75,6 +76,7 @@ async def test_params_cannot_change_what_is_asked_or_billed(fake, protocol):
 async def test_a_conversation_with_tools_in_chat_completions(fake):
     await chat(fake, TALK)
     assert fake.requests[0].body == {
+        "max_tokens": 4096,
         "model": "small",
         "messages": TALK["messages"],
         "tools": [{"type": "function", "function": TOOL}],
@@ -108,6 +110,7 @@ async def test_a_conversation_with_tools_in_messages(fake):
 async def test_a_conversation_with_tools_in_responses(fake):
     await chat(fake, TALK, protocol="responses")
     assert fake.requests[0].body == {
+        "max_output_tokens": 4096,
         "model": "small",
         "store": False,
         "input": [

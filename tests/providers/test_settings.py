@@ -6,12 +6,12 @@ import pytest
 from pydantic import ValidationError
 
 from workers.providers.prices import Usage
+from workers.providers.protocols import worst_case
 from workers.providers.settings import (
     ProviderSettings,
     check_model,
     price_of,
     resolve_providers,
-    worst_case,
 )
 
 USUAL = resolve_providers({}, {})
@@ -76,12 +76,10 @@ def test_a_configured_price_comes_first_even_at_zero():
     assert price_of(providers, "openai/gpt-4o").cost(Usage(1000, 1000)) == 0
 
 
-@pytest.mark.parametrize(
-    "model", ["anthropic/claude-opus-4-5-max", "azure/mine", "openrouter/auto", "ollama/phi"]
-)
+@pytest.mark.parametrize("model", ["anthropic/claude-opus-4-5-max", "azure/mine", "openrouter/auto"])
 def test_a_doubtful_list_price_is_no_price(model):
     assert price_of(USUAL, model) is None
-    assert worst_case(USUAL, model, {"messages": []}) is None
+    assert worst_case(USUAL, model, {"messages": []}) > 4096 * 30 * 1000
 
 
 def test_a_provider_of_another_name_is_priced_by_its_address():
@@ -124,6 +122,13 @@ def test_the_worst_case_follows_the_cap_and_the_service_tier():
     assert worst(max_tokens=10) < worst(max_tokens=1000) < worst() < worst(service_tier="priority")
 
 
+def test_fast_mode_is_reserved_at_its_own_rates():
+    def worst(**params):
+        return worst_case(USUAL, "anthropic/claude-opus-5-5", {"messages": [], "params": params})
+
+    assert worst(speed="fast") == pytest.approx(2 * worst(), rel=0.01)
+
+
 def test_settings_load_no_heavy_library():
     code = "import sys, workers.providers.settings; assert not {'aiohttp', 'genai_prices'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(__file__).parents[2])
@@ -135,6 +140,9 @@ def test_the_worst_case_covers_a_reasoning_model_with_no_cap_and_an_image_by_add
     capped = {"messages": [{"role": "user", "content": "hi"}], "params": {"max_tokens": 10}}
     image = {"type": "image_url", "image_url": {"url": "https://example.com/a.png"}}
     pictured = capped | {"messages": [{"role": "user", "content": [image]}]}
-    assert worst_case(providers, "openai/gpt-5", capped | {"params": {}}) > 128_000 * price.output * 1000
+    assert (
+        worst_case(providers, "openai/gpt-5", capped | {"params": {}}, longest=True)
+        > 128_000 * price.output * 1000
+    )
     assert worst_case(providers, "openai/gpt-5", pictured) > 48_000 * price.input * 1000
     assert worst_case(providers, "openai/gpt-5", capped) < 1000 * price.input * 1000

@@ -90,7 +90,12 @@ async def test_a_draw_has_usage_cost_and_build(bench):
     assert (drawn.output.text, drawn.output.input_tokens, drawn.output.cost_usd) == ("ok", 100, 0.00012)
     assert drawn.builds == {"lab/small": "small-0101"}
     messages = [{"role": "system", "content": "Be brief."}, user("Hi")]
-    assert bench.fake.requests[0].body == {"model": "small", "temperature": 0, "messages": messages}
+    assert bench.fake.requests[0].body == {
+        "model": "small",
+        "temperature": 0,
+        "max_tokens": 4096,
+        "messages": messages,
+    }
 
 
 async def test_two_multi_turn_cases_twice_are_four_conversations(bench):

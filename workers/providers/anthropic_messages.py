@@ -102,7 +102,8 @@ def usage(document: Any) -> Usage:
         cached,
         written,
         count((reported.get("cache_creation") or {}).get("ephemeral_1h_input_tokens") or 0),
-        string(reported.get("service_tier")) or None,
+        "fast" if reported.get("speed") == "fast" else string(reported.get("service_tier")) or None,
+        count((reported.get("server_tool_use") or {}).get("web_search_requests") or 0),
     )
 
 

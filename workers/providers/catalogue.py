@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from functools import lru_cache
+from typing import Any
 
 from genai_prices import types
 from genai_prices.data_snapshot import get_snapshot
@@ -35,17 +36,19 @@ class _ListPrice(Price):
 
 @lru_cache(maxsize=1024)
 def list_price(vendor: str | None, base_url: str | None, model: str, day: date) -> Price | None:
-    """The price on `day`, found by the vendor's name or else its address. None where it is in doubt."""
+    """The price on `day`, by the vendor, else its address, else the model's name. None if in doubt."""
     try:
-        _, info = get_snapshot().find_provider_model(model, None, vendor, base_url or "")
+        _, info = get_snapshot().find_provider_model(model, None, vendor, base_url)
     except LookupError:
         return None
     names = {info.id.lower(), *_names(info.match)}
     if names.isdisjoint({model.lower(), _SNAPSHOT_SUFFIX.sub("", model.lower())}):
         return None
     standard = info.get_prices(datetime(day.year, day.month, day.day, tzinfo=UTC))
-    tiers = {variant.when.get("service_tier") for variant in info.price_variants or ()}
-    steps = {tier: _steps(info, tier, day) for tier in {None, *tiers}}
+    steps: dict[str | None, list[tuple[int, Price]]] = {None: _steps(info, None, day)}
+    for variant in info.price_variants or ():
+        if tier := variant.when.get("service_tier") or variant.when.get("speed"):
+            steps[str(tier)] = _steps(info, variant.when, day)
     short = steps[None][-1][1]
     # A zero often stands for a charge by another unit, and so does a fee for each request.
     if not short.input or not (short.output or "embed" in model) or standard.requests_kcount:
@@ -66,8 +69,7 @@ def _names(match: types.MatchLogic) -> Iterator[str]:
             yield from _names(clause)
 
 
-def _steps(info: types.ModelInfo, tier: str | None, day: date) -> list[tuple[int, Price]]:
-    context = {"service_tier": tier} if tier else None
+def _steps(info: types.ModelInfo, context: Any, day: date) -> list[tuple[int, Price]]:
     # Off-peak discounts are left out: each rate is the day's highest.
     hours = [
         info.get_prices(datetime(day.year, day.month, day.day, h, tzinfo=UTC), context) for h in range(24)

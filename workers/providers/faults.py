@@ -9,6 +9,7 @@ from typing import Any
 
 from workers.errors import CaseFailed, Halt
 from workers.providers.reply import MALFORMED, load
+from workers.redaction import redact
 
 LONGEST_WAIT = 120.0
 _READ_BYTES = 65536
@@ -30,6 +31,18 @@ _THIS_CASE = re.compile(
     r"|input token count.{0,40}exceeds|maximum (model|prompt) length"
     r"|content[ _](filter|policy|management policy)|invalid_prompt|moderation|was flagged"
 )
+_CAP_TOO_HIGH = re.compile(
+    r"max_?(completion|output|new)?_?tokens|in the (completion|output)|tokens per minute", re.I
+)
+# The headers by which Portkey, Helicone, Cloudflare, OpenRouter and Kong mark a replayed reply.
+_CACHE_STATUS = (
+    "x-portkey-cache-status",
+    "helicone-cache",
+    "cf-aig-cache-status",
+    "x-openrouter-cache-status",
+    "x-cache-status",
+)
+LITELLM_HIT = "x-litellm-cache-key"
 
 
 class Interference(Exception):
@@ -44,17 +57,11 @@ class Interference(Exception):
         self.free = free  # the request never reached the provider
 
 
-def scrub(text: str, key: str) -> str:
-    # A placeholder such as "x" is no secret, and replacing it would ruin the text.
-    return text.replace(key, "[key]") if len(key) > 3 else text
-
-
-def classify(model: str, key: str, status: int, headers: Mapping[str, str], raw: bytes) -> Exception:
+def classify(model: str, status: int, headers: Mapping[str, str], raw: bytes) -> Exception:
     """The exception for a reply that holds no answer. Status 200 is one of those too."""
-    body = scrub(raw.decode(errors="replace"), key)[:_READ_BYTES]
+    body = redact(raw.decode(errors="replace"))[:_READ_BYTES]
     said, codes = _describe(body)
-    # Scrubbed again, since JSON can spell the key with escapes.
-    message = f"{model} answered HTTP {status}: {' '.join(scrub(said, key).split())[:_MESSAGE_CHARS]}"
+    message = f"{model} answered HTTP {status}: {' '.join(said.split())[:_MESSAGE_CHARS]}"
     # A success that is no error object may hold the model's own words, which prove nothing.
     signs = f"{codes} {said}".lower() if codes or status >= 300 else ""
     wait = _retry_after(headers)
@@ -73,6 +80,15 @@ def classify(model: str, key: str, status: int, headers: Mapping[str, str], raw:
     if status == 403 and not explained:
         return Halt("account", message)
     return CaseFailed(message, raw=body.encode(), explained=explained, status=status)
+
+
+def refuses_cap(failure: CaseFailed) -> bool:
+    """Whether the same request might be taken with a lower cap on its output."""
+    return bool(_CAP_TOO_HIGH.search(str(failure)))
+
+
+def is_replay(headers: Mapping[str, str]) -> bool:
+    return LITELLM_HIT in headers or any("HIT" in headers.get(name, "").upper() for name in _CACHE_STATUS)
 
 
 def _describe(body: str) -> tuple[str, str]:

@@ -1,4 +1,4 @@
-"""OpenAI's Chat Completions, which most other providers and servers speak too."""
+"""OpenAI's Chat Completions and embeddings, which most other providers and servers speak too."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -62,3 +62,19 @@ def fold(events: list[Any]) -> Any:
             if choice.get("finish_reason"):
                 document["choices"] = [{**choice, "message": {}}]
     return document
+
+
+def read_embeddings(document: Any) -> Reply:
+    if not document["data"][0]["embedding"]:
+        raise ValueError("expected an embedding")
+    return Reply()
+
+
+def embeddings_usage(document: Any) -> Usage:
+    return Usage(count(document["usage"]["prompt_tokens"]), 0)
+
+
+def vectors(document: Any) -> list[list[float]]:
+    """In the order of the texts, which a reply need not keep."""
+    rows = sorted(document["data"], key=lambda row: row.get("index", 0))
+    return [[float(value) for value in row["embedding"]] for row in rows]

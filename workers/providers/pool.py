@@ -1,16 +1,33 @@
 """One process's connections to the providers, and its share of their limits."""
 
+import urllib.request
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Self
 
 import aiohttp
+from yarl import URL
 
+from workers.errors import CaseFailed
 from workers.limits.limiter import Limiter, Seats
 from workers.limits.share import Limits
 from workers.limits.store import LocalStore, Store
+from workers.providers.faults import Interference
+from workers.providers.protocols import CODECS, Endpoint, ModelRequest
 from workers.providers.settings import ProviderSettings
-from workers.providers.wire import Wire
+from workers.redaction import register
 
+MAX_REPLY_BYTES = 64 * 2**20
+_CONNECT_SECONDS = 10
+# All else is dropped, so that an app cannot pick the account or project that pays.
+_APP_HEADERS = ("anthropic-version", "anthropic-beta", "openai-beta")
+# A replayed reply is no new draw. These turn off the caches of LiteLLM, Portkey, Cloudflare and OpenRouter.
+_NO_CACHE = {
+    "cache-control": "no-cache",
+    "x-portkey-cache-force-refresh": "true",
+    "cf-aig-skip-cache": "true",
+    "x-openrouter-cache": "false",
+}
 _KEEP_ALIVE_SECONDS = 4  # under the 5 s of many servers: a request on a connection they closed is lost
 
 
@@ -25,7 +42,7 @@ class Providers:
         self._concurrency = concurrency
         self._seats = Seats(concurrency)
         self._store = _open_store(redis_url)
-        self._links: dict[str, tuple[Wire, Limiter]] = {}
+        self._connections: dict[str, Connection] = {}
 
     async def __aenter__(self) -> Self:
         self.session = aiohttp.ClientSession(
@@ -37,8 +54,8 @@ class Providers:
 
     async def __aexit__(self, *_: object) -> None:
         await self.session.close()
-        for _wire, limiter in self._links.values():
-            await limiter.close()
+        for connection in self._connections.values():
+            await connection.limiter.close()
         await self._store.close()
 
     def lanes(self, models: Iterable[str]) -> int:
@@ -47,8 +64,8 @@ class Providers:
         total = sum(self.settings[name].max_concurrency for name in names)
         return max(1, min(total, self._concurrency or total))
 
-    def link(self, name: str) -> tuple[Wire, Limiter]:
-        if name not in self._links:
+    def connection(self, name: str) -> "Connection":
+        if name not in self._connections:
             provider = self.settings[name]
             limits = Limits(
                 provider.max_concurrency,
@@ -56,14 +73,113 @@ class Providers:
                 provider.tokens_per_minute,
                 4 * provider.backoff,
             )
-            wire = Wire(self.session, name, provider)
-            self._links[name] = wire, Limiter(name, limits, self._store, self._seats)
-        return self._links[name]
+            limiter = Limiter(name, limits, self._store, self._seats)
+            self._connections[name] = Connection(self.session, name, provider, limiter)
+        return self._connections[name]
+
+
+class Connection:
+    """The HTTP exchanges with one provider."""
+
+    def __init__(
+        self, session: aiohttp.ClientSession, name: str, provider: ProviderSettings, limiter: Limiter
+    ) -> None:
+        key = provider.api_key.get_secret_value() if provider.api_key else ""
+        register(key)
+        self.limiter = limiter
+        self._session = session
+        self._name = name
+        self._timeout = aiohttp.ClientTimeout(total=provider.timeout, sock_connect=_CONNECT_SECONDS)
+        base = URL(provider.base_url or "")
+        self._proxy = _proxy(base)
+        self._targets = {
+            endpoint: (_address(base, endpoint), _headers(provider, key, endpoint)) for endpoint in CODECS
+        }
+
+    async def post(self, request: ModelRequest, payload: bytes) -> tuple[int, Mapping[str, str], bytes]:
+        """The status, headers and body, or `Interference` if no whole reply arrives in time."""
+        url, headers = self._targets[request.endpoint]
+        if request.headers:
+            headers = headers | {
+                k.lower(): v for k, v in request.headers.items() if k.lower() in _APP_HEADERS
+            }
+        try:
+            # A redirect would carry the key and the prompt to another host.
+            async with self._session.post(
+                url,
+                data=payload,
+                headers=headers,
+                timeout=self._timeout,
+                proxy=self._proxy,
+                allow_redirects=False,
+            ) as response:
+                return response.status, response.headers, await self._read(response.content)
+        except (
+            aiohttp.ClientConnectorError,
+            aiohttp.ConnectionTimeoutError,
+            aiohttp.ClientHttpProxyError,
+        ) as error:
+            raise Interference(
+                f"cannot reach provider {self._name}: {self._explain(error)}", free=True
+            ) from None
+        except TimeoutError:
+            raise Interference(
+                f"provider {self._name} did not finish within {self._timeout.total:g} s"
+            ) from None
+        except (aiohttp.ClientError, OSError) as error:
+            raise Interference(f"provider {self._name} broke off: {self._explain(error)}") from None
+
+    async def _read(self, content: aiohttp.StreamReader) -> bytes:
+        chunks, size = [], 0
+        while chunk := await content.readany():
+            chunks.append(chunk)
+            size += len(chunk)
+            if size > MAX_REPLY_BYTES:
+                raise CaseFailed(f"the reply of provider {self._name} is over {MAX_REPLY_BYTES >> 20} MiB")
+        return b"".join(chunks)
+
+    def _explain(self, error: Exception) -> str:
+        # Never the repr, which holds the request's headers, nor an address, which may hold a secret.
+        if isinstance(error, aiohttp.ConnectionTimeoutError):
+            return f"no connection within {_CONNECT_SECONDS:g} s"
+        text = error.message if isinstance(error, aiohttp.ClientResponseError) else str(error)
+        return text or type(error).__name__
+
+
+def _address(base: URL, endpoint: Endpoint) -> URL:
+    path = base.path.rstrip("/")
+    if endpoint == "messages" and not path.endswith("/v1"):
+        path += "/v1"  # Anthropic's base address leaves the version out, and OpenAI's holds it
+    return base.with_path(f"{path}/{CODECS[endpoint].path}", keep_query=True)
+
+
+def _headers(provider: ProviderSettings, key: str, endpoint: Endpoint) -> dict[str, str]:
+    headers = {"content-type": "application/json", **_NO_CACHE}
+    if endpoint == "messages":
+        headers["anthropic-version"] = provider.anthropic_version
+    if key:
+        name = (provider.auth_header or ("x-api-key" if endpoint == "messages" else "authorization")).lower()
+        headers[name] = f"Bearer {key}" if name == "authorization" else key
+    return headers
+
+
+def _proxy(base: URL) -> URL | None:
+    # aiohttp's own `trust_env` would look this up for every call, and read .netrc too.
+    address = urllib.request.getproxies().get("https")
+    if not address or base.scheme != "https" or urllib.request.proxy_bypass(base.host or ""):
+        return None
+    # Checked here, because aiohttp's complaint would quote the address with its password.
+    with suppress(ValueError):
+        if (proxy := URL(address)).scheme in ("http", "https") and proxy.host:
+            return proxy
+    raise ValueError(
+        "HTTPS_PROXY must look like http://USER:PASSWORD@HOST:PORT, with symbols percent-encoded"
+    )
 
 
 def _open_store(redis_url: str | None) -> Store:
     if redis_url is None:
         return LocalStore()
-    from workers.limits.redis_store import RedisStore
+    from workers.limits.redis_store import RedisStore  # a local run is spared loading redis
 
     return RedisStore(redis_url)

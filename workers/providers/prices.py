@@ -8,6 +8,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 Rate = Annotated[float, Field(ge=0, le=1e9)]
 
+_SEARCH_FEE = 10_000_000  # OpenAI and Anthropic both charge a cent
+
 
 @dataclass(slots=True)
 class Usage:
@@ -16,7 +18,8 @@ class Usage:
     cached: int = 0
     written: int = 0  # put into the cache
     written_1h: int = 0  # the part of `written` that is kept for an hour
-    tier: str | None = None  # the service tier
+    tier: str | None = None  # the service tier, or Anthropic's `speed`
+    searches: int = 0  # of the web, made by the provider
 
 
 class Price(BaseModel):
@@ -41,13 +44,13 @@ class Price(BaseModel):
             micro += usage.cached * (price.input if price.cached is None else price.cached)
             micro += max(usage.written - usage.written_1h, 0) * write
             micro += usage.written_1h * (write if price.cache_write_1h is None else price.cache_write_1h)
-        return _nanodollars(micro)
+        return _nanodollars(micro) + usage.searches * _SEARCH_FEE
 
     def ceiling(self, most: Usage) -> int:
         """The cost of `most` with every input token at the dearest rate."""
         price = self.rates(most)
         dearest = max(price.input, price.cached or 0, price.cache_write or 0, price.cache_write_1h or 0)
-        return _nanodollars(most.input * dearest + most.output * price.output)
+        return _nanodollars(most.input * dearest + most.output * price.output) + most.searches * _SEARCH_FEE
 
 
 def _nanodollars(micro: float) -> int:

@@ -1,20 +1,22 @@
 """The protocols side by side: a request becomes bytes and a bound on usage, and a body becomes a reply."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import orjson
 
 from workers.errors import CaseFailed
-from workers.providers import anthropic_messages, embeddings, openai_chat, responses, streams
+from workers.providers import anthropic_messages, openai_chat, responses
 from workers.providers.prices import Usage
 from workers.providers.reply import MALFORMED, Reply, load, string
-
-if TYPE_CHECKING:
-    from workers.providers.settings import ProviderSettings
+from workers.providers.settings import ProviderSettings, price_of
 
 Endpoint = Literal["chat", "messages", "responses", "embeddings"]
+
+# Nearly every model takes this cap, and $10 covers 64 calls of this length to a dear one.
+FIRST_CAP = 4096
 
 _CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 # These would change what is asked, how many answers are billed, or the shape of the reply.
@@ -34,12 +36,20 @@ _RESERVED = frozenset(
 )
 # Tokens that a server adds around the prompt: its chat template, and its instructions for tools.
 _TEMPLATE_TOKENS = 64
-_IMAGE_TOKENS = 50_000  # an address is short, and its picture can cost this many
 _TOOL_TOKENS = 600
+_LINKED_TOKENS = 50_000  # an address or id is short, and its picture or file can cost this many
+_LINK = re.compile(rb'"(?:image_url|file_url|file_id)":|"type":"(?:url|item_reference)"')
+# Tools that the provider runs itself, whose results join the prompt.
+_HOSTED_TOOL = re.compile(
+    rb'"type":"(?:web_search|web_fetch|file_search|x_search|code_interpreter|code_exec|mcp)'
+)
+_HOSTED_TOKENS = 128_000
+_HOSTED_SEARCHES = 10
+_AFTER_EVENT = re.compile(rb"(?<=\n\n)|(?<=\r\n\r\n)")
 
 
 @dataclass(frozen=True, slots=True)
-class Protocol:
+class Codec:
     path: str
     read: Callable[[Any], Reply]
     usage: Callable[[Any], Usage]
@@ -48,7 +58,7 @@ class Protocol:
     def parse(self, raw: bytes, streamed: bool) -> Any:
         """The body as one document, or None if it is unreadable."""
         try:
-            return self.fold(streams.events(raw)) if streamed and self.fold else load(raw)
+            return self.fold(_events(raw)) if streamed and self.fold else load(raw)
         except MALFORMED:
             return None
 
@@ -68,71 +78,117 @@ class Protocol:
         return None if document.get("error") else reply
 
 
-PROTOCOLS: dict[Endpoint, Protocol] = {
-    "chat": Protocol("chat/completions", openai_chat.read, openai_chat.usage, openai_chat.fold),
-    "messages": Protocol(
-        "messages", anthropic_messages.read, anthropic_messages.usage, anthropic_messages.fold
-    ),
-    "responses": Protocol("responses", responses.read, responses.usage, responses.fold),
-    "embeddings": Protocol("embeddings", embeddings.read, embeddings.usage),
+CODECS: dict[Endpoint, Codec] = {
+    "chat": Codec("chat/completions", openai_chat.read, openai_chat.usage, openai_chat.fold),
+    "messages": Codec("messages", anthropic_messages.read, anthropic_messages.usage, anthropic_messages.fold),
+    "responses": Codec("responses", responses.read, responses.usage, responses.fold),
+    "embeddings": Codec("embeddings", openai_chat.read_embeddings, openai_chat.embeddings_usage),
+}
+_WRITERS: dict[str, tuple[Endpoint, Callable[[Mapping[str, Any], dict[str, Any]], None]]] = {
+    "openai": ("chat", openai_chat.write),
+    "responses": ("responses", responses.write),
+    "anthropic": ("messages", anthropic_messages.write),
 }
 
 
 @dataclass(slots=True)
-class Call:
+class ModelRequest:
     endpoint: Endpoint
-    payload: bytes
-    most: Usage
+    body: dict[str, Any]
     headers: Mapping[str, str] | None = None  # the app's own
+    history: int = 0  # tokens of earlier turns, which the provider has stored and adds to the prompt
+
+    @property
+    def own_cap(self) -> int:
+        """The cap on output that the suite or the app has set, or 0."""
+        return max([_positive(self.body.get(name)) for name in _CAPS])
+
+    def first_cap(self, provider: ProviderSettings) -> int:
+        thinking = self.body.get("thinking")  # Anthropic demands a cap above its budget
+        extra = _positive(thinking.get("budget_tokens")) if isinstance(thinking, dict) else 0
+        return min(FIRST_CAP + extra, provider.max_output_tokens)
+
+    def encode(self, provider: ProviderSettings, cap: int | None) -> tuple[bytes, Usage]:
+        """The bytes to send, with `cap` added if it is given, and the most that they can use."""
+        body = self.body if cap is None else {**self.body, _cap_name(provider, self.endpoint): cap}
+        try:
+            payload = orjson.dumps(body)
+        except orjson.JSONEncodeError as error:
+            raise CaseFailed(f"the request cannot be written as JSON: {error}") from None
+        answers = max(_positive(body.get("n")), _positive(body.get("best_of")), 1)
+        # No token is shorter than a byte.
+        most = Usage(len(payload) + _TEMPLATE_TOKENS + self.history, 0)
+        if self.endpoint != "embeddings":
+            most.output = ((cap or self.own_cap) + provider.uncapped_tokens) * answers
+        most.input += _LINKED_TOKENS * len(_LINK.findall(payload))
+        if "tools" in body:
+            most.input += _TOOL_TOKENS
+            if _HOSTED_TOOL.search(payload):
+                most.input, most.searches = most.input + _HOSTED_TOKENS, _HOSTED_SEARCHES
+        tier = "fast" if body.get("speed") == "fast" else body.get("service_tier")
+        most.tier = tier if isinstance(tier, str) else None
+        return payload, most
 
 
-def translate(provider: "ProviderSettings", model: str, request: Mapping[str, Any]) -> Call:
+def translate(provider: ProviderSettings, model: str, request: Mapping[str, Any]) -> ModelRequest:
+    """A suite's request in the provider's protocol."""
+    endpoint, write = _WRITERS[provider.protocol]
     body: dict[str, Any] = {"model": model}
-    cap = None
     for key, value in (request.get("params") or {}).items():
         if key in _CAPS:
-            cap = value
+            if value is not None:
+                body[_cap_name(provider, endpoint)] = value
         elif key not in _RESERVED:
             body[key] = value
-    endpoint: Endpoint
-    cap_name: str
-    if provider.protocol == "openai":
-        endpoint, write, cap_name = "chat", openai_chat.write, provider.output_cap
-    elif provider.protocol == "responses":
-        endpoint, write, cap_name = "responses", responses.write, "max_output_tokens"
-    else:
-        endpoint, write, cap_name = "messages", anthropic_messages.write, "max_tokens"
-        cap = provider.max_output_tokens if cap is None else cap  # this protocol demands one
-    if cap is not None:
-        body[cap_name] = cap
     try:
         write(request, body)
     except MALFORMED as error:
         raise CaseFailed(f"the messages do not fit the {provider.protocol} protocol: {error!r}") from None
-    return _call(endpoint, body, _positive(cap) or provider.max_output_tokens)
+    return ModelRequest(endpoint, body)
 
 
-def native(provider: "ProviderSettings", endpoint: Endpoint, body: dict[str, Any]) -> Call:
-    if endpoint == "embeddings":
-        return _call(endpoint, body, 0)
-    cap = max(_positive(body.get(name)) for name in _CAPS) or provider.max_output_tokens
-    return _call(endpoint, body, cap * max(_positive(body.get("n")), _positive(body.get("best_of")), 1))
+def worst_case(
+    providers: Mapping[str, ProviderSettings],
+    model: str,
+    request: Mapping[str, Any],
+    *,
+    longest: bool = False,
+) -> int:
+    """The nanodollars that a request reserves at first, or under the `longest` cap that it may get."""
+    name, _, rest = model.partition("/")
+    provider = providers[name]
+    sent = translate(provider, rest, request)
+    cap = provider.max_output_tokens if longest else sent.first_cap(provider)
+    _, most = sent.encode(provider, None if sent.own_cap else cap)
+    return (price_of(providers, model) or provider.fallback_price).ceiling(most)
 
 
-def _call(endpoint: Endpoint, body: dict[str, Any], output_tokens: int) -> Call:
-    try:
-        payload = orjson.dumps(body)
-    except orjson.JSONEncodeError as error:
-        raise CaseFailed(f"the request cannot be written as JSON: {error}") from None
-    # No token is shorter than a byte.
-    input_tokens = len(payload) + _TEMPLATE_TOKENS + (_TOOL_TOKENS if "tools" in body else 0)
-    if b'url"' in payload:
-        input_tokens += _IMAGE_TOKENS * (payload.count(b'"image_url":') + payload.count(b'"type":"url"'))
-    tier = body.get("service_tier")
-    return Call(
-        endpoint, payload, Usage(input_tokens, output_tokens, tier=tier if isinstance(tier, str) else None)
-    )
+def _cap_name(provider: ProviderSettings, endpoint: Endpoint) -> str:
+    if endpoint == "chat":
+        return provider.output_cap
+    return "max_output_tokens" if endpoint == "responses" else "max_tokens"
 
 
 def _positive(value: Any) -> int:
     return int(value) if isinstance(value, int | float) and 1 <= value < 2**63 else 0
+
+
+# Server-sent events are read once the whole stream has arrived.
+
+
+def _events(raw: bytes) -> list[Any]:
+    return [event for block in _AFTER_EVENT.split(raw) if (event := _data(block)) is not None]
+
+
+def without_usage(raw: bytes) -> bytes:
+    """A Chat Completions stream without the chunk that holds only usage, which trips up `choices[0]`."""
+    return b"".join(block for block in _AFTER_EVENT.split(raw) if not _only_usage(_data(block)))
+
+
+def _only_usage(event: Any) -> bool:
+    return bool(event and event.get("usage") and not event.get("choices"))
+
+
+def _data(block: bytes) -> Any:
+    data = b"\n".join(line[5:].strip() for line in block.splitlines() if line.startswith(b"data:"))
+    return load(data) if data and data != b"[DONE]" else None

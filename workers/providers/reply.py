@@ -20,7 +20,7 @@ class Reply:
     refusal: bool = False
     input_tokens: int | None = None
     output_tokens: int | None = None
-    cost: int | None = None  # nanodollars charged for the attempt that succeeded; None if unpriced
+    cost: int | None = None  # nanodollars, for the attempt that answered; None unless it is known
     latency: float = 0.0
     build: str = ""
     raw: bytes = b""

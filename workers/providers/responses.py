@@ -68,6 +68,7 @@ def read(document: Any) -> Reply:
 def usage(document: Any) -> Usage:
     reported = document["usage"]
     used = Usage(count(reported["input_tokens"]), count(reported["output_tokens"]))
+    used.searches = sum(item["type"] == "web_search_call" for item in document.get("output") or ())
     return with_cache(used, reported.get("input_tokens_details"), document)
 
 

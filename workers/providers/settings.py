@@ -6,10 +6,12 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, SecretStr
 
-from workers.providers import protocols
 from workers.providers.prices import Price
 
 _URL = r"^https?://[^\s/@]+(/\S*)?$"
+# Above nearly every model, yet $10 covers 64 calls at once.
+FALLBACK_PRICE = Price.model_construct(input=5.0, output=30.0)
+_FREE = Price.model_construct(input=0.0, output=0.0)
 
 
 class ProviderSettings(BaseModel):
@@ -24,7 +26,8 @@ class ProviderSettings(BaseModel):
     auth_header: str | None = Field(None, pattern=r"^[A-Za-z0-9-]+$")
     anthropic_version: str = Field("2023-06-01", pattern=r"^[\w.-]+$")
     output_cap: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
-    max_output_tokens: int = Field(4096, gt=0)  # assumed where a request sets no cap
+    max_output_tokens: int = Field(131_072, gt=0)  # the highest cap given to a request that has none
+    uncapped_tokens: int = Field(0, ge=0)  # reserved for reasoning that the cap does not bound
     track_builds: bool = True
 
     max_concurrency: int = Field(64, gt=0)
@@ -36,18 +39,16 @@ class ProviderSettings(BaseModel):
     backoff: float = Field(0.25, ge=0)  # seconds before the first retry
 
     prices: dict[str, Price] = Field(default_factory=dict)
+    fallback_price: Price = FALLBACK_PRICE
 
 
 def _usual(base_url: str | None, api_key_env: str | None, **more: Any) -> dict[str, Any]:
-    # A reasoning model can write this much when nothing caps it, and a budget must hold even then.
-    return {"base_url": base_url, "api_key_env": api_key_env, "max_output_tokens": 131_072, **more}
+    return {"base_url": base_url, "api_key_env": api_key_env, **more}
 
 
 _USUAL = {
     "openai": _usual("https://api.openai.com/v1", "OPENAI_API_KEY", output_cap="max_completion_tokens"),
-    "anthropic": _usual(
-        "https://api.anthropic.com", "ANTHROPIC_API_KEY", protocol="anthropic", max_output_tokens=4096
-    ),
+    "anthropic": _usual("https://api.anthropic.com", "ANTHROPIC_API_KEY", protocol="anthropic"),
     "azure": _usual(None, "AZURE_OPENAI_API_KEY", output_cap="max_completion_tokens", auth_header="api-key"),
     "gemini": _usual("https://generativelanguage.googleapis.com/v1beta/openai", "GEMINI_API_KEY"),
     "openrouter": _usual("https://openrouter.ai/api/v1", "OPENROUTER_API_KEY"),
@@ -55,9 +56,9 @@ _USUAL = {
     "groq": _usual("https://api.groq.com/openai/v1", "GROQ_API_KEY"),
     "mistral": _usual("https://api.mistral.ai/v1", "MISTRAL_API_KEY"),
     "together": _usual("https://api.together.xyz/v1", "TOGETHER_API_KEY"),
-    "xai": _usual("https://api.x.ai/v1", "XAI_API_KEY"),
+    "xai": _usual("https://api.x.ai/v1", "XAI_API_KEY", uncapped_tokens=32_768),
     # Ollama answers one request at a time by default, and its queue would count against the time-out.
-    "ollama": _usual("http://127.0.0.1:11434/v1", None, max_concurrency=4),
+    "ollama": _usual("http://127.0.0.1:11434/v1", None, max_concurrency=4, fallback_price=_FREE),
 }
 # The variable that moves a usual provider, and the path that its value leaves out.
 _ADDRESSES = {
@@ -110,25 +111,23 @@ def check_model(providers: Mapping[str, ProviderSettings], model: str) -> None:
 def price_of(providers: Mapping[str, ProviderSettings], model: str) -> Price | None:
     """The configured price of "provider/model", else today's list price, else None."""
     name, _, rest = model.partition("/")
-    provider = providers.get(name)
-    if provider is None:
-        return None
+    provider = providers[name]
     if rest in provider.prices:
         return provider.prices[rest]
-    vendor = _CATALOGUE_NAMES.get(name, name) if name in _USUAL and name != "ollama" else None
+    if not (provider.fallback_price.input or provider.fallback_price.output):
+        return provider.fallback_price  # a provider that charges nothing
+    vendor = _CATALOGUE_NAMES.get(name, name) if name in _USUAL else None
     if vendor is None and not (provider.base_url or "").startswith("https://"):
         return None  # self-hosted, so not worth loading the catalogue for
-    from workers.providers.catalogue import list_price
-
-    return list_price(vendor, provider.base_url, rest, datetime.now(UTC).date())
+    return _list_price(vendor, provider.base_url, rest)
 
 
-def worst_case(
-    providers: Mapping[str, ProviderSettings], model: str, request: Mapping[str, Any]
-) -> int | None:
-    """The nanodollars that one attempt at this neutral request reserves, or None if it is unpriced."""
-    price = price_of(providers, model)
-    if price is None:
-        return None
-    name, _, rest = model.partition("/")
-    return price.ceiling(protocols.translate(providers[name], rest, request).most)
+def makers_price(name: str) -> Price | None:
+    """What the maker of a model of this name charges, which a proxy or reseller may not."""
+    return _list_price(None, None, name.rpartition("/")[2])
+
+
+def _list_price(vendor: str | None, base_url: str | None, name: str) -> Price | None:
+    from workers.providers.catalogue import list_price  # takes 0.15 s
+
+    return list_price(vendor, base_url, name, datetime.now(UTC).date())

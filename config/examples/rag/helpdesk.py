@@ -23,7 +23,7 @@ def complete(prompt):
     messages = [{"role": "system", "content": SYSTEM}, {"role": "user", "content": prompt}]
     request = urllib.request.Request(
         f"{os.environ['OPENAI_BASE_URL']}/chat/completions",
-        data=json.dumps({"model": MODEL, "messages": messages, "max_tokens": 2000}).encode(),
+        data=json.dumps({"model": MODEL, "messages": messages}).encode(),
         headers={
             "Authorization": f"Bearer {os.environ['OPENAI_API_KEY']}",
             "Content-Type": "application/json",

@@ -40,7 +40,7 @@ def answer(case):
     messages = [{"role": "system", "content": SYSTEM}, {"role": "user", "content": case["message"]}]
     calls = []
     for _ in range(MOST_STEPS):
-        reply = client.chat.completions.create(model=MODEL, messages=messages, tools=TOOLS, max_tokens=2000)
+        reply = client.chat.completions.create(model=MODEL, messages=messages, tools=TOOLS)
         message = reply.choices[0].message
         if not message.tool_calls:
             break
