@@ -22,15 +22,6 @@ from tests.support.service import cli
 FORMATS = sorted((Path(__file__).parent / "formats").glob("*.sql"))
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
-def url(request, tmp_path):
-    return (
-        f"sqlite:///{tmp_path}/ledger.db"
-        if request.param == "sqlite"
-        else request.getfixturevalue("postgres_url")
-    )
-
-
 def test_the_migrations_make_the_schema(url):
     with closing(Database(url)) as db, db.write() as tx:
         upgrade(tx, "head")
