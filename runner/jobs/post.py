@@ -15,9 +15,8 @@ from runner.jobs.step import take_step
 from runner.ledger import batches, builds, jobs
 from runner.ledger.batches import ACTIVE
 from runner.ledger.blobs import digest, key_of
-from runner.ledger.database import Transaction
-from runner.ledger.jobs import JobRow, storable
-from runner.ledger.schema import jobs as jobs_table
+from runner.ledger.database import Transaction, storable
+from runner.ledger.jobs import JobRow
 from runner.plan import model as plans
 from runner.plan.commits import Revision
 from runner.plan.model import BASELINE, CANDIDATE, REFERENCE, Plan
@@ -27,7 +26,6 @@ from runner.service import Service
 from runner.views.jobs import Job
 from runner.views.requests import JobRequest
 
-_j = jobs_table.c
 _posting: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
 
 
@@ -96,7 +94,7 @@ def _existing(service: Service, posting: Posting) -> JobRow | None:
         outdated = row and row.state == "done" and not posting.scheduled and _outdated(tx, row)
     if row and outdated:
         with service.db.write() as tx:
-            tx.execute(jobs_table.update().where(_j.id == row.id).values(identity=row.id))
+            jobs.release_identity(tx, row.id)
         return None
     if row and row.state in ACTIVE and posting.budget > row.budget:
         with service.db.write() as tx:
@@ -113,45 +111,33 @@ def _start(service: Service, posting: Posting) -> tuple[JobRow, bool]:
     planner, budget = posting.planner, posting.budget
     repo = planner.revision.repo
     with service.db.read() as tx:
-        waiting = tx.count(_j.state.in_(ACTIVE), _j.repo == repo)
+        waiting = jobs.count_active(tx, repo)
     if waiting >= service.settings.max_queued_jobs:
         raise TooMany(f"{repo} already has {waiting} unfinished jobs; post again when some are done")
     plan = posting.make_plan()
     vet_models(service, plan)
     planner.sides.store(service.db, _kept(plan, planner.revision))
-    run = {
-        "state": "queued",
-        "error": None,
-        "finished_at": None,
+    run: jobs.NewRun = {
         "budget": budget,
         "plan": plans.store(service.db, plan),
         "work_order": work_order(plan),
-        "memory": "{}",
     }
-    fresh = _new_row(posting, plan) | run
+    fresh = _new_row(posting, plan)
     holder = f"post-{secrets.token_hex(8)}"
     with service.db.write() as tx:
-        batches.take_turn(tx)
-        before = jobs.with_identity(tx, posting.identity)
-        if before is None:
-            row = tx.execute(
-                jobs_table.insert().values(**fresh, created_at=tx.now).returning(jobs_table)
-            ).one()
-        elif before.state in (*ACTIVE, "done"):
-            return before, False
-        else:
-            resumed = jobs_table.update().where(_j.id == before.id).values(**run, run=before.run + 1)
-            row = tx.execute(resumed.returning(jobs_table)).one()
+        row, started = jobs.start(tx, fresh, run)
+        if not started:
+            return row, False
         batches.add_round(tx, row.id, row.run, [])
         (step,), _ = batches.lease(tx, row.id, row.run, holder, 1, 2 * service.settings.lease_seconds)
     # The first step is taken here, so that a job with nothing to draw is answered at once.
     take_step(service, row.id, row.run, step.id, holder)
     with service.db.read() as tx:
-        service.announce_work(batches.waiting(tx, _j.id == row.id))
-    return row, before is None
+        service.announce_work(batches.tickets(tx, job=row.id))
+    return row, row.run == 0
 
 
-def _new_row(posting: Posting, plan: Plan) -> dict[str, object]:
+def _new_row(posting: Posting, plan: Plan) -> jobs.NewJob:
     revision = posting.planner.revision
     sha = plan.candidate.sha if plan.kind == "noise_floor" else revision.sha
     subject, committed_at = "", 0.0
@@ -170,7 +156,6 @@ def _new_row(posting: Posting, plan: Plan) -> dict[str, object]:
         "working_tree": revision.working_tree,
         "trusted": revision.on_trusted and not revision.working_tree,
         "scheduled": posting.scheduled,
-        "alerts_due": False,
         "pr": posting.pr,
         "repeats": plan.repeats,
     }

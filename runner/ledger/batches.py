@@ -182,7 +182,3 @@ def tickets(tx: Transaction, *, job: str | None = None, repos: Collection[str] =
         .having((work > 0) | only_step)
     )
     return [Ticket(batch, rank(kind, created_at)) for batch, kind, created_at in tx.execute(found)]
-
-
-def waiting(tx: Transaction, which: sa.ColumnElement[bool]) -> list[Ticket]:
-    return tickets(tx, job=tx.scalar(sa.select(jobs.c.id).where(which)))

@@ -143,11 +143,3 @@ def _insert(db: Database, group: dict[str, bytes]) -> None:
         with db.write() as tx:
             mark_used(tx, group)
             tx.insert_new(blobs, list(group.items()))
-
-
-put = _put
-
-
-def absent(tx: Transaction, names: Iterable[str]) -> set[str]:
-    wanted = set(names)
-    return wanted - tx.values(blobs.c.id, tx.among(blobs.c.id, wanted))

@@ -9,9 +9,8 @@ import orjson
 
 from runner.errors import BadInput
 from runner.ledger import audit, blobs, builds, draws, jobs
-from runner.ledger.database import to_json
-from runner.ledger.jobs import JobRow, storable
-from runner.ledger.schema import jobs as jobs_table
+from runner.ledger.database import storable, to_json
+from runner.ledger.jobs import JobRow
 from runner.plan import model as plans
 from runner.plan.commits import Revision, SuiteInTree
 from runner.plan.model import BASELINE, BRIDGE, CANDIDATE, CROSS, FALLBACK, REFERENCE, CaseInfo, Plan, Side
@@ -142,11 +141,10 @@ class Planner:
         return plan
 
     def _job_to_rescore(self, named: str | None, sha: str | None) -> JobRow | None:
-        repo, path, j = self.revision.repo, self.revision.path, jobs_table.c
+        repo, path = self.revision.repo, self.revision.path
         with self.service.db.read() as tx:
             if not named:
-                drew = j.kind.in_(("evaluate", "noise_floor"))
-                return jobs.latest(tx, repo, path, drew, *([j.sha == sha] if sha else []))
+                return jobs.newest(tx, repo, path, jobs.DRAWING, sha=sha)
             job = jobs.find(tx, named)
         if (job.repo, job.suite, job.state) != (repo, path, "done") or job.kind == "calibration":
             raise BadInput(f"outputs_of: job {named} is not a finished job of this suite")

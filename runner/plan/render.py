@@ -4,11 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import sqlalchemy as sa
-
 from runner.errors import BadInput, TooLarge
-from runner.ledger.database import Database, chunks, to_json
-from runner.ledger.schema import checks, requests
+from runner.ledger import blobs
+from runner.ledger.database import Database, to_json
 from runner.plan import keys
 from runner.plan.commits import Revision
 from runner.plan.instrument import parts_of
@@ -22,7 +20,6 @@ from workers.targets.base import Render
 from workers.targets.settings import Access
 
 MOST_RENDERED = 1 << 30
-_ROWS_A_WRITE = 2000
 
 
 class Sides:
@@ -107,24 +104,8 @@ class Sides:
     def store(self, db: Database, kept: Iterable[str] = ()) -> None:
         """`kept` are the keys whose outputs retention must leave alone."""
         self.versions.store(db, self._snapshots)
-        kept, r = set(kept), requests.c
-        for part in chunks(sorted(self.requests), _ROWS_A_WRITE):
-            with db.read() as tx:
-                known = dict(tx.bulk([r.key, r.kept], r.suite == self._suite, tx.among(r.key, part)))
-            new = [
-                (key, self._suite, self._repo, self.requests[key][0], key in kept, self.requests[key][1])
-                for key in part
-                if key not in known or (key in kept and not known[key])
-            ]
-            if new:
-                with db.write() as tx:
-                    tx.insert_new(requests, new, "DO UPDATE SET kept = requests.kept OR excluded.kept")
-        for part in chunks(sorted(self.checks), _ROWS_A_WRITE):
-            with db.read() as tx:
-                known = dict(tx.bulk([checks.c.key, sa.true()], tx.among(checks.c.key, part)))
-            if rows := [(key, *self.checks[key]) for key in part if key not in known]:
-                with db.write() as tx:
-                    tx.insert_new(checks, rows)
+        blobs.put_requests(db, self._repo, self._suite, self.requests, set(kept))
+        blobs.put_checks(db, self.checks)
 
     def _counted(self, rendered: Mapping[str, Any]) -> str:
         text = to_json(rendered)

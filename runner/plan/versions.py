@@ -1,9 +1,9 @@
 """A suite at one commit, with the source files of its target and scorers pinned by content."""
 
 import posixpath
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import orjson
@@ -89,14 +89,9 @@ class Versions:
 
     def store(self, db: Database, wanted: Collection[str]) -> None:
         """Copy the wanted snapshots into the ledger, which is all that workers can read."""
-        with db.read() as tx:
-            absent = blobs.absent(tx, self._snapshots.keys() & set(wanted))
-        for name in absent:
+        for name in self._snapshots.keys() & set(wanted):
             tree, snapshot = self._snapshots[name]
-            with db.read() as tx:
-                new = blobs.absent(tx, (entry[2] for entry in snapshot.entries))
-            blobs.put(db, sources.contents(tree, [entry for entry in snapshot.entries if entry[2] in new]))
-            blobs.put(db, [(name, orjson.dumps(snapshot.entries, default=tuple))])
+            blobs.put_snapshot(db, name, snapshot.entries, partial(_contents, tree, snapshot))
 
     def _pin(self, loaded: SuiteInTree, scorers: Sequence[Scorer]) -> list[Scorer]:
         """Each Python scorer is told the snapshot of its source files."""
@@ -125,3 +120,7 @@ class Versions:
         )
         self._snapshots[snapshot.id] = (tree, snapshot)
         return snapshot.id
+
+
+def _contents(tree: Tree, snapshot: sources.Snapshot, digests: set[str]) -> Iterable[tuple[str, bytes]]:
+    return sources.contents(tree, [entry for entry in snapshot.entries if entry[2] in digests])

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from runner.jobs.post import post_job
-from runner.ledger import batches, results, schema
+from runner.ledger import batches, jobs, schema
 from runner.views.requests import JobRequest
 from tests.support.project import number, rows, suite
 from tests.support.servers import until
@@ -39,22 +39,26 @@ def test_the_noise_floor_reaches_the_gate(labs):
 def test_two_jobs_that_conclude_at_once_get_one_verdict(app, monkeypatch):
     app.result(app.push(suite(), rows(3)))
     shas = [app.propose(name, **{"README.md": name}) for name in ("one", "two")]
-    both, waited, read = threading.Barrier(2, timeout=30), set(), results.verdict
+    both, started, start = threading.Barrier(2, timeout=30), set(), jobs.start
 
-    def read_then_wait(tx, key):
-        """Neither job writes until both have found that there is no verdict."""
-        found = read(tx, key)
-        if threading.get_ident() not in waited:
-            waited.add(threading.get_ident())
-            assert found is None
+    def note_start(*args):
+        started.add(threading.get_ident())
+        return start(*args)
+
+    def write_together():
+        """All is drawn, so a job's next write is its verdict. Each waits until the other has decided too."""
+        if threading.get_ident() in started:
+            started.remove(threading.get_ident())
             both.wait()
-        return found
+        return write()
 
-    monkeypatch.setattr(results, "verdict", read_then_wait)
     with app.service.ledger() as service, ThreadPoolExecutor(2) as pool:
+        write = service.db.write
+        monkeypatch.setattr(jobs, "start", note_start)
+        monkeypatch.setattr(service.db, "write", write_together)
         posted = list(pool.map(lambda sha: post_job(service, JobRequest(repo=app.name, sha=sha))[0], shas))
     first, second = (app.client.wait({"id": job.id, "state": "queued"})["result"] for job in posted)
-    assert (len(waited), first["decided"]) == (2, second["decided"])
+    assert (started, first["decided"]) == (set(), second["decided"])
 
 
 @pytest.mark.parametrize("lab", ["embedded"], indirect=True)
