@@ -25,7 +25,7 @@ x-fairdraw: &fairdraw
   stop_grace_period: 45s # a worker waits for the calls in flight, and then stores them
   read_only: true
   tmpfs: ["/tmp:exec,mode=1777"] # code targets are checked out and run here
-  cap_drop: [ALL] # `sandbox = "landlock"` needs none
+  cap_drop: [ALL] # the sandbox of code targets needs none
   security_opt: ["no-new-privileges:true"]
 
 services:

@@ -4,6 +4,7 @@ import os
 import tomllib
 from collections.abc import Mapping
 from datetime import UTC, datetime
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -83,11 +84,20 @@ def load_settings(path: Path | None = None, environ: Mapping[str, str] = os.envi
         if variable.startswith(PREFIX) and keys[0] in Settings.model_fields and value:
             _override(values, keys, value)
     try:
-        return Settings.model_validate(values)
+        settings = Settings.model_validate(values)
     except ValidationError as error:
         # Not str(error): it quotes the values, and these hold passwords.
         problems = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
         raise BadInput(f"{named or 'settings'}: {problems}") from None
+    database = (settings.database_url or "").partition(":///")
+    private = [named, settings.data_dir, database[0].startswith("sqlite") and database[2]]
+    try:
+        for repo, private_path in product(settings.repos.values(), private):
+            if private_path:
+                repo.check_hidden(Path(private_path))
+    except ValueError as error:
+        raise BadInput(str(error)) from None
+    return settings
 
 
 def _read(path: Path) -> dict[str, Any]:

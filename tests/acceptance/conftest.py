@@ -19,6 +19,8 @@ class Lab:
         self.folder = folder
         self.names = iter(f"r{n}" for n in range(REPOS))
         repos = {f"r{n}": {"url": folder / f"r{n}", "run_code": True} for n in range(REPOS)}
+        for repo in repos.values():
+            repo["sandbox"] = "none"  # so that a test can steer its app through files
         repos |= {"capped": {"url": folder / "capped", **CAPPED}, "locked": {"url": folder / "locked"}}
         lab = self.fake.settings("small", "judge", "other", max_concurrency=50, attempts=4)
         providers = {

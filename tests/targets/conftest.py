@@ -44,7 +44,7 @@ class Bench:
         self.fake, self.data_dir = fake, data_dir
         self.budget = budget_of()
         self.provider = {}
-        self.access = Access(run_code=True, gateway={"openai": "lab", "anthropic": "lab"})
+        self.access = Access(run_code=True, sandbox="none", gateway={"openai": "lab", "anthropic": "lab"})
 
     def allow(self, **keys):
         self.access = Access(**self.access.model_dump() | keys)

@@ -1,10 +1,17 @@
 """What a repository's targets may do. It comes from the service settings, never from a suite."""
 
+import os
+from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from workers.targets import confine
+
 _CONFIG = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
+# Of a runtime's folder, such as a virtualenv. Not all of it, since settings may lie there too.
+_RUNTIME_PARTS = ("bin", "lib", "lib64", "libexec", "include", "ssl", "pyvenv.cfg")
 
 
 class Address(BaseModel):
@@ -24,14 +31,33 @@ class Access(BaseModel):
     http: list[Address] = []
     pass_env: list[str] = []
     run_as: str | None = None
-    sandbox: Literal["landlock"] | list[str] = []
+    sandbox: Literal["landlock", "none"] | list[str] = "landlock"
+    sandbox_read: list[str] = []  # further paths that code may read under Landlock
     gateway: dict[Literal["openai", "anthropic"], str] = {}  # the provider behind each address
     own_machine: bool = False  # any address is allowed, and code uses the user's Python and home
 
     @classmethod
     def local(cls, **keys: Any) -> Self:
         """For a developer who runs their own repository. `keys` sets any other field."""
-        return cls(**{"run_code": True, "own_machine": True, **keys})
+        return cls(**{"run_code": True, "own_machine": True, "sandbox": "none", **keys})
+
+    @property
+    def uses_landlock(self) -> bool:
+        return self.run_code and self.sandbox in ("landlock", [])
+
+    def readable(self, *runtimes: str) -> list[str]:
+        """What Landlock lets code read beyond the system's files: the worker's runtimes, and these."""
+        lists = ("PATH", "LD_LIBRARY_PATH", *CERTIFICATES)
+        named = [path for name in lists for path in os.environ.get(name, "").split(os.pathsep)]
+        prefixes = [*map(Path, runtimes), *(Path(path).parent for path in named if Path(path).name == "bin")]
+        parts = [str(prefix / part) for prefix in prefixes for part in _RUNTIME_PARTS]
+        return list(dict.fromkeys(filter(os.path.isabs, [*named, *parts, *self.sandbox_read])))
+
+    def check_hidden(self, private: Path) -> None:
+        """Raise `ValueError` if the sandbox would leave this file or folder open to code."""
+        for path in [*confine.system_paths(), *self.readable()] if self.uses_landlock else ():
+            if private.resolve().is_relative_to(os.path.realpath(path)):
+                raise ValueError(f"a commit's code could read {private}; move it out of {path}")
 
     def check_code(self) -> None:
         if not self.run_code:

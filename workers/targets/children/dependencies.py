@@ -44,7 +44,7 @@ async def install(setup: str, lock_files: list[str], app: Workspace, context: Ta
     locks, key = await asyncio.to_thread(_inputs, setup, patterns, app, context)
     cache = context.data_dir.resolve() / "setups" / hashlib.sha256(context.repo.encode()).hexdigest()[:16]
     cache.mkdir(parents=True, exist_ok=True)
-    built = Workspace(cache / key, context.folder, context.access, kept=True)
+    built = await asyncio.to_thread(Workspace, cache / key, context.folder, context.access, kept=True)
     done = built.root.with_suffix(".done")
     async with _locked(built.root.with_suffix(".lock")):
         if not (done.exists() and built.root.exists()):

@@ -1,7 +1,8 @@
 """Runs one command, and kills all that it started when it exits or the worker lets go.
 
-A script: guard.py LIFELINE UID:GID FOLDER COMMAND... The lifeline is a socket. The worker sends a
-byte on it to stop the command; if it closes without one the worker is dead, and FOLDER is removed too.
+A script: guard.py LIFELINE UID:GID FOLDER READ WRITE COMMAND... The lifeline is a socket. The worker
+sends a byte on it to stop the command; if it closes without one the worker is dead, and FOLDER is removed
+too. With WRITE, the command is confined to that folder and the lines of READ.
 There is one guard for every child, so it imports little.
 """
 
@@ -12,11 +13,14 @@ import signal
 import sys
 import warnings  # noqa: F401 - execvp needs it, and the other user may be unable to read it
 
+sys.path.append(__file__.rsplit("/", 4)[0])  # it runs without site-packages
+from workers.targets import confine
+
 _PR_SET_CHILD_SUBREAPER = 36
 _INTERFERENCE = 75
 
 
-def _start(command: list[str], user: str) -> int:
+def _start(command: list[str], user: str, read: str, write: str) -> int:
     if pid := os.fork():
         return pid
     try:
@@ -27,9 +31,11 @@ def _start(command: list[str], user: str) -> int:
             os.setgroups([])
             os.setgid(gid)
             os.setuid(uid)
+        if write:
+            confine.restrict(read.splitlines(), [write])
         os.execvp(command[0], command)
     except OSError as error:
-        print(f"cannot run {command[0]}: {error.strerror}", file=sys.stderr, flush=True)
+        print(f"cannot run {command[0]}: {error.strerror or error}", file=sys.stderr, flush=True)
     finally:
         os._exit(127)
 
@@ -81,7 +87,7 @@ def _sweep(group: int) -> None:
 
 
 def main() -> int:
-    descriptor, user, folder, *command = sys.argv[1:]
+    descriptor, user, folder, read, write, *command = sys.argv[1:]
     lifeline = int(descriptor)
     os.set_inheritable(lifeline, False)
     if sys.platform == "linux":
@@ -91,7 +97,7 @@ def main() -> int:
     signal.set_wakeup_fd(wakeup)
     for number in (signal.SIGCHLD, signal.SIGTERM):
         signal.signal(number, lambda *_: None)
-    pid = _start(command, user)
+    pid = _start(command, user, read, write)
     code = _watch(pid, lifeline, signals)
     _sweep(pid)
     if folder and select.select([lifeline], [], [], 0)[0] and not os.read(lifeline, 1):

@@ -97,13 +97,16 @@ async def open_pool(entry: str | list[str], options: CodeSpec, context: TargetCo
     """`entry` is a Python function's name, or a command."""
     try:
         context.access.check_code()
+        context.access.check_hidden(context.data_dir)
     except ValueError as error:
         raise Halt("account", str(error)) from None
     async with AsyncExitStack() as stack:
         # Not under data_dir, which is often inside the repository: tools look upwards for their files.
         folder = tempfile.TemporaryDirectory(prefix="fairdraw-", ignore_cleanup_errors=True)
         stack.push_async_callback(asyncio.to_thread, folder.cleanup)
-        workspace = Workspace(Path(folder.name).resolve(), context.folder, context.access)
+        workspace = await asyncio.to_thread(
+            Workspace, Path(folder.name).resolve(), context.folder, context.access
+        )
         await _furnish(workspace, options, context)
         command = entry if isinstance(entry, list) else _python_command(entry, workspace)
         await asyncio.to_thread(workspace.hand_over)

@@ -44,11 +44,9 @@ class Process:
         self._input, self._stdin = os.pipe()
         self._stdout, stdout = os.pipe()
         self._stderr, stderr = os.pipe()
-        user = ":".join(map(str, workspace.user or ()))
-        guard = [sys.executable, "-I", "-S", _GUARD, str(far_end.fileno()), user, workspace.disposable]
         try:
             self._guard = subprocess.Popen(
-                guard + workspace.sandbox + command,
+                [sys.executable, "-I", "-S", _GUARD, str(far_end.fileno()), *workspace.guarded(command)],
                 stdin=self._input,
                 stdout=stdout,
                 stderr=stderr,

@@ -5,27 +5,18 @@ import pwd
 import re
 import shutil
 import stat
+import subprocess
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Literal
 
 from workers import redaction
 from workers.errors import Halt
+from workers.targets import confine
 from workers.targets.base import SourceFile
-from workers.targets.settings import Access
+from workers.targets.settings import CERTIFICATES, Access
 
-_HARMLESS = (
-    "PATH",
-    "LANG",
-    "LC_ALL",
-    "TZ",
-    "LD_LIBRARY_PATH",
-    "SSL_CERT_FILE",
-    "SSL_CERT_DIR",
-    "REQUESTS_CA_BUNDLE",
-    "NODE_EXTRA_CA_CERTS",
-)
+_HARMLESS = ("PATH", "LANG", "LC_ALL", "TZ", "LD_LIBRARY_PATH", *CERTIFICATES)
 
 
 class Workspace:
@@ -36,19 +27,34 @@ class Workspace:
         self.checkout = root / "checkout"
         self.cwd = _inside(self.checkout, folder)
         self.installed = root  # where the dependencies are
-        self.disposable = "" if kept else str(root)  # what to remove if the worker dies
+        self._kept = kept  # also if the worker dies
         self.user = _user(access.run_as)
-        self._sandbox = _sandbox(access.sandbox)
         for name in access.pass_env:
             redaction.register_variable(name, os.environ.get(name, ""))
         self.env = _environment(root, access)
+        self._wrapper = _wrapper(access.sandbox)
+        self._readable = self._landlock(access) if access.uses_landlock else []
 
-    @property
-    def sandbox(self) -> list[str]:
-        return [
-            word.replace("{workspace}", str(self.root)).replace("{setup}", str(self.installed))
-            for word in self._sandbox
-        ]
+    def _landlock(self, access: Access) -> list[str]:
+        if confine.version() < confine.LEAST_VERSION:
+            raise Halt(
+                "account",
+                "no code was run, because this worker cannot isolate it: that needs Linux 6.2 or later, with "
+                "Landlock enabled. In the service settings, give the repository another `sandbox`, or "
+                '`sandbox = "none"` if you trust all who can open a pull request',
+            )
+        python, *prefixes = self.ask_python("sys.executable, sys.prefix, sys.base_prefix")
+        if python != self.python():  # a version manager's shim, which would not work in the sandbox
+            self.env["PATH"] = f"{Path(python).parent}{os.pathsep}{self.env['PATH']}"
+        return access.readable(*prefixes)
+
+    def guarded(self, command: list[str]) -> list[str]:
+        """The arguments with which the guard runs this command here."""
+        root, installed = str(self.root), str(self.installed)
+        wrapper = [word.replace("{workspace}", root).replace("{setup}", installed) for word in self._wrapper]
+        landlock = ["\n".join([*self._readable, installed]), root] if self._readable else ["", ""]
+        user = ":".join(map(str, self.user or ()))
+        return [user, "" if self._kept else root, *landlock, *wrapper, *command]
 
     def fill(self, files: Iterable[SourceFile]) -> None:
         for folder in (self.cwd, self.root / "home", self.root / "tmp"):
@@ -64,6 +70,14 @@ class Workspace:
 
     def python(self) -> str:
         return shutil.which("python3", path=self.env["PATH"]) or sys.executable
+
+    def ask_python(self, values: str) -> list[str]:
+        """Never after `setup`, whose Python is the commit's code: this runs outside the sandbox."""
+        command = [self.python(), "-c", f"import sys; print({values}, sep='\\n')"]
+        ran = subprocess.run(command, cwd="/", env=self.env, capture_output=True, text=True, check=False)
+        if ran.returncode:
+            raise Halt("account", f"{command[0]} does not start on the worker: {ran.stderr}")
+        return ran.stdout.splitlines()
 
     def hand_over(self) -> None:
         """Let the `run_as` user write here."""
@@ -120,25 +134,14 @@ def _user(name: str | None) -> tuple[int, int] | None:
     return entry.pw_uid, entry.pw_gid
 
 
-def _sandbox(command: Literal["landlock"] | list[str]) -> list[str]:
+def _wrapper(command: str | list[str]) -> list[str]:
     """With its program found on the worker's PATH: the child's starts with what `setup` installed."""
-    if command == "landlock":
-        return _landlock()
-    if not command:
+    if isinstance(command, str) or not command:
         return []
     program = shutil.which(command[0])
     if program is None:
         raise Halt("account", f"the `sandbox` program {command[0]} is not installed on the worker")
     return [str(Path(program).absolute()), *command[1:]]
-
-
-def _landlock() -> list[str]:
-    command = [sys.executable, "-I", "-m", "workers.targets.confine"]
-    # Code may be run on fairdraw's own Python. Not its whole folder, where settings may lie too.
-    for prefix in dict.fromkeys((sys.prefix, sys.base_prefix)):
-        parts = (Path(prefix, part) for part in ("bin", "lib", "lib64", "pyvenv.cfg"))
-        command += [f"--read={part}" for part in parts if part.exists()]
-    return [*command, "--read={setup}", "--write={workspace}", "--"]
 
 
 def _tree(root: Path) -> Iterator[Path]:
