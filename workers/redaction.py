@@ -22,7 +22,12 @@ _SECRET_NAME = re.compile(
     r"|(?<![a-z])(pass|pwd?|pat|auth|sig|salt))(?![a-z])",
     re.IGNORECASE,
 )
-_SETTING_NAME = re.compile(r"_(url|uri|endpoint|host|region|model?|name|type|prefix|limit|version)$", re.I)
+_SETTING_NAME = re.compile(
+    r"(_(url|uri|endpoint|host|region|model?|name|type|prefix|limit|version)"
+    r"|(sort|cache|partition|routing|primary|prompt|project)_key)$",
+    re.IGNORECASE,
+)
+_KNOWN_KEY = re.compile(r"\b(?:sk[-_]|gh[ps]_|hf_|xox[bp]-|AKIA|ASIA|AIza|eyJ)[\w.-]{12,}")
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^\s,]+)@")
 _PAIR = re.compile(r"""([\w-]+)(?:"\s*:|\s*=)\s*(?:"([^"]*)"|'([^']*)'|([^\s&;]+))""")
 _URL_HOST = re.compile(r"\w+://(?:([^/\s]*)@)?[^/?\s]*")
@@ -83,6 +88,8 @@ def _credentials(name: str, value: str) -> Iterator[str]:
     if value and _SECRET_NAME.search(name) and not _SETTING_NAME.search(name):
         yield value
     yield from _URL_PASSWORD.findall(value)
+    yield from (user for user in _URL_HOST.findall(value) if ":" not in user and not _is_words(user))
+    yield from _KNOWN_KEY.findall(value)
     for key, *spelt in _PAIR.findall(value):
         if _SECRET_NAME.search(key) and any(spelt):
             yield "".join(spelt)
@@ -96,7 +103,7 @@ def _random_parts(name: str, value: str) -> Iterable[str]:
         parts = []
     else:
         parts = re.findall(r'[^\s"]+', value)
-    return [part for part in parts if part.startswith(("sk-", "sk_")) or not _is_words(part)]
+    return [part for part in parts if not _is_words(part)]
 
 
 def _is_words(text: str) -> bool:

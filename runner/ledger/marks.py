@@ -11,6 +11,12 @@ def get(tx: Transaction, name: str) -> float | None:
     return value
 
 
+def put(tx: Transaction, name: str, value: float, *, replace: bool) -> None:
+    tx.insert_new(
+        marks, [(name, float(value))], "DO UPDATE SET value = excluded.value" if replace else "DO NOTHING"
+    )
+
+
 def add(tx: Transaction, name: str, amount: float) -> None:
     tx.insert_new(marks, [(name, float(amount))], "DO UPDATE SET value = marks.value + excluded.value")
 

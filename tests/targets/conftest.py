@@ -50,12 +50,13 @@ class Bench:
         self.access = Access(**self.access.model_dump() | keys)
 
     @contextlib.asynccontextmanager
-    async def context(self, files=(), *, sha=None, folder="", repo="app"):
+    async def context(self, files=(), *, sha=None, folder="", repo="app", compared=None):
         """`files` maps a path to its text, or to its git mode and text."""
         pairs = {
             path: ("100644", file) if isinstance(file, str) else file for path, file in dict(files).items()
         }
         stored = [(path, mode, textwrap.dedent(text).encode()) for path, (mode, text) in pairs.items()]
+        other = [(path, "100644", text.encode()) for path, text in dict(compared or ()).items()]
         lab = ProviderSettings(**self.fake.settings(**self.provider))
         async with Providers({"lab": lab}, redis_url=None, concurrency=None) as pool:
             yield TargetContext(
@@ -65,7 +66,8 @@ class Bench:
                 sha=sha,
                 snapshot="snapshot",
                 folder=folder,
-                files=lambda _: iter(stored),
+                compared=compared and "other",
+                files=lambda name: iter(stored if name == "snapshot" else other),
                 data_dir=self.data_dir,
                 repo=repo,
             )

@@ -1,11 +1,11 @@
 """What every kind of target provides: a spec that renders requests, and a target that draws them."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -16,6 +16,8 @@ from workers.targets.settings import Access
 if TYPE_CHECKING:
     from workers.providers.caller import Caller
     from workers.providers.pool import Providers
+
+_CONCURRENCY = 16
 
 Request = dict[str, Any]
 SourceFile = tuple[str, str | int, bytes]  # path, git mode ("100644" or 0o100644), content
@@ -47,6 +49,7 @@ class TargetContext:
     access: Access
     sha: str | None
     snapshot: str | None
+    compared: str | None = None  # the snapshot of the commit that this one is compared with
     folder: str  # the suite's folder inside the snapshot
     files: Callable[[str], Iterator[SourceFile]]  # blocks
     data_dir: Path
@@ -56,6 +59,16 @@ class TargetContext:
         """Raise `Halt` once the job may start no more work."""
         if halt := self.caller.closed:
             raise halt
+
+
+class Code(NamedTuple):
+    """How to run a target's or a scorer's own code."""
+
+    entry: str | list[str]  # a Python function's name, or a command
+    setup: str | None
+    timeout: float
+    lock_files: Sequence[str] = ()
+    concurrency: int = _CONCURRENCY
 
 
 class Target(Protocol):
@@ -112,7 +125,9 @@ class AppSpec(TargetSpec):
         None, alias="sources", min_length=1, description="Globs of the files that determine the output."
     )
     timeout: float = Field(120, gt=0, le=3600, description="Seconds for one draw.")
-    concurrency: int = Field(16, ge=1, le=256, description="The most draws in flight on one worker.")
+    concurrency: int = Field(
+        _CONCURRENCY, ge=1, le=256, description="The most draws in flight on one worker."
+    )
 
     @property
     def sources(self) -> list[str] | None:

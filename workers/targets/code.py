@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import Field
 
-from workers.targets.base import AppSpec, Render, Request, Target, TargetContext
+from workers.targets.base import AppSpec, Code, Render, Request, Target, TargetContext
 
 
 class CodeSpec(AppSpec):
@@ -21,24 +21,20 @@ class CodeSpec(AppSpec):
             request["setup"] = self.setup
         return request
 
+    def open(self, context: TargetContext) -> AbstractAsyncContextManager[Target]:
+        from workers.targets.children.pool import open_pool  # its web server is slow to import
+
+        code = Code(getattr(self, self.kind), self.setup, self.timeout, self.lock_files, self.concurrency)
+        return open_pool(code, context)
+
 
 class PythonSpec(CodeSpec):
     kind = "python"
 
     python: str = Field(pattern=r"^[\w./-]+:[\w.]+$", description="module:function, or file.py:function")
 
-    def open(self, context: TargetContext) -> AbstractAsyncContextManager[Target]:
-        from workers.targets.children.app import open_app
-
-        return open_app(self.python, self, context)
-
 
 class CommandSpec(CodeSpec):
     kind = "command"
 
     command: list[str] = Field(min_length=1, description="A program and its arguments.")
-
-    def open(self, context: TargetContext) -> AbstractAsyncContextManager[Target]:
-        from workers.targets.children.app import open_app
-
-        return open_app(self.command, self, context)

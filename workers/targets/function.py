@@ -2,15 +2,12 @@
 
 from contextlib import AbstractAsyncContextManager
 
-from workers.targets.base import TargetContext
+from workers.targets.base import Code, TargetContext
 from workers.targets.children.pool import Pool, open_pool
-from workers.targets.code import PythonSpec
 
 
 def open_function(
     function: str, *, setup: str | None, timeout: float, context: TargetContext
 ) -> AbstractAsyncContextManager[Pool]:
     """`await pool.call(*arguments)` runs it like a Python target. Both may raise `Halt`."""
-    return open_pool(
-        function, PythonSpec.model_construct(python=function, setup=setup, timeout=timeout), context
-    )
+    return open_pool(Code(function, setup, timeout), context)

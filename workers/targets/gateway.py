@@ -13,7 +13,7 @@ from workers.errors import CaseFailed, Halt
 from workers.providers.protocols import Endpoint
 from workers.providers.reply import MALFORMED, Reply, load
 from workers.targets.base import TargetContext
-from workers.targets.outputs import Tally
+from workers.targets.outputs import CallTotals
 
 Vendor = Literal["openai", "anthropic"]
 
@@ -33,7 +33,7 @@ class Meter:
 
     started: Callable[[], bool]  # false while the app is still importing
     abort: Callable[[Exception], None]
-    tally: Tally = field(default_factory=Tally)
+    totals: CallTotals = field(default_factory=CallTotals)
     calls: dict[asyncio.Future[None], float] = field(default_factory=dict)  # in flight, and since when
     halt: Halt | None = None
     disturbed: bool = False  # the app gave up on a call that we had kept waiting
@@ -120,7 +120,7 @@ class Gateway:
         finally:
             waited = meter.end(call, latency)
         if of_draw:
-            meter.tally.add(model, reply)
+            meter.totals.add(model, reply)
         if waited > _NOTICEABLE_WAIT and (request.transport is None or meter not in self.meters.values()):
             meter.disturbed = True
         return reply

@@ -1,8 +1,8 @@
 """An HTTP endpoint."""
 
 import re
-from collections.abc import Mapping
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
 from typing import Any, Literal
 from urllib.parse import quote
 
@@ -10,24 +10,17 @@ from pydantic import BaseModel, Field, field_validator
 
 from scorers.extract import path_steps
 from workers.targets.base import AppSpec, Render, Request, Target, TargetContext, TargetSpec
-from workers.targets.outputs import as_text
-from workers.targets.settings import Access
+from workers.targets.outputs import PARTS, as_text
+from workers.targets.settings import SHA, SHA_SPELLINGS, Access
 
-SHA = "{{ sha }}"
 _ANY_SHA = "0" * 40
-_SHA_SPELLINGS = re.compile(r"\{\{\s*sha\s*\}\}")
 _HEADER_NAME = re.compile(r"[A-Za-z0-9_-]+")
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 # Host could take a request to another site behind an allowed address; the rest frame the message.
 _RESERVED_HEADERS = {"host", "content-length", "transfer-encoding", "connection", "upgrade"}
-PARTS = ("output", "context", "tool_calls", "usage")
 
 
-def with_sha(url: str, sha: str) -> str:
-    return _SHA_SPELLINGS.sub(sha, url)
-
-
-class Endpoint(BaseModel):
+class HttpOptions(BaseModel):
     model_config = TargetSpec.model_config
 
     url: str = Field(pattern=r"^https?://[^/?#@]+([/?].*)?$")
@@ -63,11 +56,11 @@ class Endpoint(BaseModel):
 class HttpSpec(AppSpec):
     kind = "http"
 
-    http: Endpoint
+    http: HttpOptions
 
     @property
     def draws_any_commit(self) -> bool:
-        return bool(_SHA_SPELLINGS.search(self.http.url))
+        return bool(SHA_SPELLINGS.search(self.http.url))
 
     def request(self, render: Render, fields: Mapping[str, Any]) -> Request:
         http = self.http
@@ -83,19 +76,18 @@ class HttpSpec(AppSpec):
         return request | {part: path for part in PARTS if (path := getattr(http, part))}
 
     def check_allowed(self, access: Access, request: Request) -> None:
-        from workers.targets.addresses import admit
+        access.admit(request["url"], _ANY_SHA)
 
-        admit(access, request["url"], _ANY_SHA)
+    @asynccontextmanager
+    async def open(self, context: TargetContext) -> AsyncIterator[Target]:
+        from workers.targets.remote import Deployment  # aiohttp is slow to import
 
-    def open(self, context: TargetContext) -> AbstractAsyncContextManager[Target]:
-        from workers.targets.remote import open_endpoint
-
-        return open_endpoint(self, context)
+        yield Deployment(self, self.http.version_path, context)
 
 
 def _url(template: str, render: Render, fields: Mapping[str, Any]) -> str:
-    if "{" not in with_sha(template, ""):
-        return with_sha(template, SHA)
+    if "{" not in SHA_SPELLINGS.sub("", template):
+        return SHA_SPELLINGS.sub(SHA, template)
     quoted = _quoted(dict(fields))
     return str(render(template, {"case": quoted, **quoted, "sha": SHA}))
 

@@ -13,7 +13,7 @@ from scorers.output import Output
 from workers.budget import NANO
 from workers.providers.reply import Reply
 from workers.targets.base import Drawn, Render, Request, Target, TargetContext, TargetSpec
-from workers.targets.outputs import Tally, as_text
+from workers.targets.outputs import CallTotals, as_text
 
 if TYPE_CHECKING:
     from workers.providers.caller import Caller
@@ -136,14 +136,14 @@ class _Model:
             if said := _continuation(replies[-1], turn, len(replies)):
                 chat = {**chat, "messages": chat["messages"] + said}
                 replies.append(await self.caller.chat(model, chat))
-        tally = Tally()
+        totals = CallTotals()
         for reply in replies:
-            tally.add(model, reply)
+            totals.add(model, reply)
         output = _output(replies[-1])
         output.tool_calls = [call for reply in replies for call in reply.tool_calls]
-        output.latency = tally.latency
-        tally.apply(output)
-        return Drawn(output, b"[%b]" % b",".join(reply.raw for reply in replies), tally.builds)
+        output.latency = totals.latency
+        totals.apply(output)
+        return Drawn(output, b"[%b]" % b",".join(reply.raw for reply in replies), totals.builds)
 
 
 def _continuation(reply: Reply, turn: Message, number: int) -> list[Message]:

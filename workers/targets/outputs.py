@@ -13,7 +13,7 @@ from workers.providers.reply import MALFORMED, Reply, count, parse_arguments
 
 MAX_REPLY_BYTES = 4 * 2**20
 TOO_LONG = f"the app's reply is over {MAX_REPLY_BYTES >> 20} MiB"
-_PARTS = {"text", "context", "tool_calls", "usage"}
+PARTS = ("output", "context", "tool_calls", "usage")  # of an app's reply
 
 
 def as_text(value: Any) -> str:
@@ -26,7 +26,7 @@ def output_from(value: Any, raw: bytes) -> Output:
         return Output(value)
     try:
         orjson.dumps([[[value]]])  # it must still be writable inside a stored output
-        if isinstance(value, dict) and value and ("text" in value or value.keys() <= _PARTS):
+        if isinstance(value, dict) and value and ("text" in value or value.keys() <= set(PARTS[1:])):
             return _from_parts(value)
         return Output(as_text(value))
     except MALFORMED as error:
@@ -66,7 +66,7 @@ def _tokens(usage: dict[str, Any], name: str, openai_name: str) -> int | None:
 
 
 @dataclass(slots=True)
-class Tally:
+class CallTotals:
     """The model calls of one draw. A total is unknown as soon as one of its parts is."""
 
     builds: dict[str, str] = field(default_factory=dict)

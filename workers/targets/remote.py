@@ -4,8 +4,7 @@ import asyncio
 import logging
 import re
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 
 import aiohttp
 import orjson
@@ -17,11 +16,10 @@ from workers.errors import CaseFailed, Halt
 from workers.providers.faults import LONGEST_WAIT, Interference
 from workers.providers.reply import MALFORMED, load
 from workers.redaction import redact
-from workers.targets.addresses import admit, secret_headers
-from workers.targets.base import Drawn, Request, Target, TargetContext
-from workers.targets.http import PARTS, SHA, HttpSpec
-from workers.targets.outputs import MAX_REPLY_BYTES, TOO_LONG, output_from
+from workers.targets.base import AppSpec, Drawn, Request, TargetContext
+from workers.targets.outputs import MAX_REPLY_BYTES, PARTS, TOO_LONG, output_from
 from workers.targets.retries import retrying
+from workers.targets.settings import SHA
 
 log = logging.getLogger(__name__)
 
@@ -31,17 +29,12 @@ _LOOPBACK = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
 _COMMIT = re.compile(r"(?<![0-9a-f])[0-9a-f]{7,64}(?![0-9a-f])")
 
 
-@asynccontextmanager
-async def open_endpoint(spec: HttpSpec, context: TargetContext) -> AsyncIterator[Target]:
-    yield _Remote(spec, context)
-
-
-class _Remote:
-    def __init__(self, spec: HttpSpec, context: TargetContext) -> None:
+class Deployment:
+    def __init__(self, spec: AppSpec, version_path: str | None, context: TargetContext) -> None:
         self.lanes = spec.concurrency
         self._context = context
         self._seats = asyncio.Semaphore(spec.concurrency)
-        self._version_path = spec.http.version_path
+        self._version_path = version_path
         self._confirmed: set[str] = set()
         self._warned = False
         self._seconds = spec.timeout
@@ -70,8 +63,8 @@ class _Remote:
         if sha is None and SHA in template:
             raise Halt("gone", f"the address holds {SHA}, so it needs a commit, not a working tree")
         try:
-            url, entry = admit(self._context.access, template, sha or "")
-            return url, secret_headers(entry), bool(entry and entry.external)
+            url, entry = self._context.access.admit(template, sha or "")
+            return url, entry.secret_headers() if entry else {}, bool(entry and entry.external)
         except ValueError as error:
             raise Halt("account", str(error)) from None
 

@@ -16,7 +16,7 @@ from workers.targets.children.process import Process
 from workers.targets.children.serve_function import INTERFERENCE
 from workers.targets.children.workspace import Workspace
 from workers.targets.gateway import Gateway, Meter
-from workers.targets.outputs import Tally
+from workers.targets.outputs import CallTotals
 
 START_SECONDS = 300
 _POLL_SECONDS = 0.01
@@ -37,7 +37,7 @@ class Answer:
     value: Any
     raw: bytes
     latency: float
-    tally: Tally
+    totals: CallTotals
 
 
 class AssertionFailed(CaseFailed):
@@ -86,7 +86,7 @@ class Child:
         finally:
             self._program.gateway.meters.pop(self._key, None)
         await self._settle(process, meter)
-        return Answer(self._unwrap(raw), raw, seconds, meter.tally)
+        return Answer(self._unwrap(raw), raw, seconds, meter.totals)
 
     async def _replace(self) -> Process:
         await self.stop()

@@ -1,7 +1,8 @@
-"""Runs a target's `setup` command once for each content of the lock files.
+"""A commit's dependencies: installed by its `setup` command or, without one, checked.
 
-The command sees the lock files and nothing else. So the cache key covers all that it can read, and
-no commit's code can be installed where the next commit would import it.
+The command runs once for each content of the lock files.
+It sees those and nothing else. So the cache key covers all that it can read, and no
+commit's code can be installed where the next commit would import it.
 """
 
 import asyncio
@@ -12,20 +13,30 @@ import re
 import shlex
 import shutil
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import tomllib
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import asynccontextmanager, suppress
+from importlib.metadata import distributions
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+import orjson
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
 
 from workers import redaction
 from workers.errors import Halt
-from workers.targets.base import TargetContext
+from workers.targets.base import SourceFile, TargetContext
 from workers.targets.children.process import Process
 from workers.targets.children.serve_function import INTERFERENCE
 from workers.targets.children.workspace import Workspace
 
 SETUP_SECONDS = 1800
+_LISTS = ("requirements*.txt", "requirements/*.txt", "constraints*.txt")
+_LOCKS = ("uv.lock", "poetry.lock", "pdm.lock", "pylock*.toml")
 LOCK_FILES = (
-    *("requirements*.txt", "requirements/*.txt", "constraints*.txt", "pyproject.toml", "pylock*.toml"),
+    *(*_LISTS, *_LOCKS, "pyproject.toml"),
     *("*.lock", "Pipfile", ".python-version", "Gemfile", "Cargo.toml", "go.mod", "go.sum"),
     *("package.json", "package-lock.json", "pnpm-lock.yaml", "pnpm-workspace.yaml", ".npmrc"),
 )
@@ -38,7 +49,7 @@ _NO_NETWORK = re.compile(
 _INSTALLER_VARIABLE = re.compile(r"(PIP|UV|NPM_CONFIG)_.*|(HTTPS?|NO|GO)_?PROXY", re.IGNORECASE)
 
 
-async def install(setup: str, lock_files: list[str], app: Workspace, context: TargetContext) -> None:
+async def install(setup: str, lock_files: Iterable[str], app: Workspace, context: TargetContext) -> None:
     """Make what `setup` creates appear in the app's checkout, and activate its virtualenv."""
     patterns = [*LOCK_FILES, *lock_files]
     locks, key = await asyncio.to_thread(_inputs, setup, patterns, app, context)
@@ -124,3 +135,76 @@ def _prune(cache: Path) -> None:
     for lock in cache.glob("*.lock"):
         if lock.stat().st_mtime < time.time() - _UNUSED_SECONDS:
             shutil.rmtree(lock.with_suffix(""), ignore_errors=True)
+
+
+class _Wanted(NamedTuple):
+    choices: tuple[str, ...]  # a lock file has one version for each kind of system
+    needed: bool  # otherwise it may be absent, as a tool or another system's package is
+
+
+def check_installed(own: Iterable[SourceFile], other: Iterable[SourceFile], workspace: Workspace) -> None:
+    """Without `setup`, raise `Halt` unless each Python package that only `own` asks for is installed."""
+    changed = _declared(own)
+    for wanted in _declared(other) if changed else ():
+        changed.pop(wanted, None)
+    if not changed:
+        return
+    release, *paths = workspace.ask_python("sys.version.split()[0], *sys.path")
+    python = {"python_full_version": release, "python_version": release.rpartition(".")[0]}
+    found = reversed(list(distributions(path=list(filter(None, paths)))))
+    installed: dict[str, str] = {canonicalize_name(each.name or ""): each.version for each in found}
+    for wanted, path in changed.items():
+        if not any(_is_met(choice, wanted.needed, installed, python) for choice in wanted.choices):
+            raise Halt(
+                "gone",
+                f"{path} asks for {wanted.choices[0]}, unlike the other commit, and {workspace.python()} is "
+                "not known to have it. Give the target a `setup`, such as `pip install -r requirements.txt`, "
+                "so that each commit runs on its own dependencies",
+            )
+
+
+def _is_met(line: str, needed: bool, installed: dict[str, str], python: dict[str, str]) -> bool:
+    try:
+        requirement = Requirement(line)
+    except InvalidRequirement:  # a bare address or archive
+        return False
+    if requirement.marker and not requirement.marker.evaluate(python):
+        return True
+    version = installed.get(canonicalize_name(requirement.name))
+    if version is None:
+        return not needed
+    return not requirement.url and requirement.specifier.contains(version, prereleases=True)
+
+
+def _declared(files: Iterable[SourceFile]) -> dict[_Wanted, str]:
+    declared: dict[_Wanted, str] = {}
+    for path, _, content in files:
+        with suppress(ValueError, LookupError, TypeError, AttributeError):  # such as a template of one
+            declared |= dict.fromkeys(_wanted(PurePosixPath(path), content), path)
+    return declared
+
+
+def _wanted(path: PurePosixPath, content: bytes) -> Iterator[_Wanted]:
+    if any(map(path.match, _LISTS)):
+        needed = not re.search("constraint|dev|test|doc|lint", "/".join(path.parts[-2:]))
+        for line in re.sub(r"\\\r?\n", " ", content.decode("utf-8-sig", "replace")).splitlines():
+            line = re.sub(r"(^|\s)(#|--).*|^-e\s+", "", line).strip()
+            if line and not line.startswith(("-", ".")):  # options, and the repository's own folders
+                yield _Wanted((line,), needed)
+    elif path.name == "pyproject.toml":
+        project = tomllib.loads(content.decode("utf-8-sig"))["project"]
+        yield from (_Wanted((line,), True) for line in project.get("dependencies", ()))
+        for extra in project.get("optional-dependencies", {}).values():
+            yield from (_Wanted((line,), False) for line in extra)
+    elif path.name == "Pipfile.lock":
+        for name, package in orjson.loads(content)["default"].items():
+            yield _Wanted((name + package.get("version", ""),), False)
+    elif any(map(path.match, _LOCKS)):
+        lock, choices = tomllib.loads(content.decode("utf-8-sig")), defaultdict(list)
+        for package in lock.get("package") or lock["packages"]:
+            name, source = package["name"], package.get("source", {})
+            if commit := source.get("git") or source.get("resolved_reference"):
+                choices[name].append(f"{name} @ {commit}")
+            elif "version" in package and not source.keys() & {"editable", "virtual"}:
+                choices[name].append(f"{name}=={package['version']}")
+        yield from (_Wanted(tuple(versions), False) for versions in choices.values())

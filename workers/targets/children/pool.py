@@ -1,7 +1,6 @@
 """The children of one app. It starts with one, and adds more only while draws are slow."""
 
 import asyncio
-import shutil
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -12,15 +11,14 @@ import orjson
 
 from scorers.output import HardFailure
 from workers.errors import Halt
-from workers.targets.base import TargetContext
+from workers.targets.base import Code, Drawn, Request, TargetContext
 from workers.targets.children.child import Answer, AssertionFailed, Child, Program
-from workers.targets.children.dependencies import install
-from workers.targets.children.workspace import Workspace, users_venv
-from workers.targets.code import CodeSpec
+from workers.targets.children.dependencies import check_installed, install
+from workers.targets.children.workspace import Workspace
 from workers.targets.gateway import open_gateway
+from workers.targets.outputs import output_from
 from workers.targets.retries import retrying
 
-_SERVE_FUNCTION = Path(__file__).with_name("serve_function.py")
 _TICK_SECONDS = 0.03
 _QUICK_DRAWS = 6  # a child that does this many in a tick is not waiting for anything
 
@@ -38,15 +36,17 @@ class Pool:
         self._tick: asyncio.TimerHandle | None = None
         self._broken: Halt | None = None
 
-    async def ask(self, value: Any) -> Answer:
-        """Raises `CaseFailed` or `Halt`."""
-        line = orjson.dumps(value, option=orjson.OPT_APPEND_NEWLINE)
-        return await retrying(lambda: self._attempt(line), self._context)
+    async def draw(self, request: Request) -> Drawn:
+        answer = await self._ask([request["input"]] if self._program.is_function else request["input"])
+        output = output_from(answer.value, answer.raw)
+        output.latency = answer.latency
+        answer.totals.apply(output)
+        return Drawn(output, answer.raw, answer.totals.builds)
 
     async def call(self, *arguments: Any) -> Any:
         """What a scoring function returns."""
         try:
-            return (await self.ask(arguments)).value
+            return (await self._ask(arguments)).value
         except AssertionFailed as failure:
             raise HardFailure(failure.message) from None
 
@@ -55,6 +55,10 @@ class Pool:
         if self._tick:
             self._tick.cancel()
         await asyncio.gather(*(child.stop() for child in self._children))
+
+    async def _ask(self, value: Any) -> Answer:
+        line = orjson.dumps(value, option=orjson.OPT_APPEND_NEWLINE)
+        return await retrying(lambda: self._attempt(line), self._context)
 
     async def _attempt(self, line: bytes) -> Answer:
         self._asking += 1
@@ -93,8 +97,7 @@ class Pool:
 
 
 @asynccontextmanager
-async def open_pool(entry: str | list[str], options: CodeSpec, context: TargetContext) -> AsyncIterator[Pool]:
-    """`entry` is a Python function's name, or a command."""
+async def open_pool(code: Code, context: TargetContext) -> AsyncIterator[Pool]:
     try:
         context.access.check_code()
         context.access.check_hidden(context.data_dir)
@@ -104,29 +107,22 @@ async def open_pool(entry: str | list[str], options: CodeSpec, context: TargetCo
         # Not under data_dir, which is often inside the repository: tools look upwards for their files.
         folder = tempfile.TemporaryDirectory(prefix="fairdraw-", ignore_cleanup_errors=True)
         stack.push_async_callback(asyncio.to_thread, folder.cleanup)
-        workspace = await asyncio.to_thread(
-            Workspace, Path(folder.name).resolve(), context.folder, context.access
-        )
-        await _furnish(workspace, options, context)
-        command = entry if isinstance(entry, list) else _python_command(entry, workspace)
+        workspace = await asyncio.to_thread(_check_out, Path(folder.name).resolve(), code, context)
+        if code.setup:
+            await install(code.setup, code.lock_files, workspace, context)
+        command = workspace.command(code.entry)
         await asyncio.to_thread(workspace.hand_over)
         gateway = await stack.enter_async_context(open_gateway(context))
-        program = Program(workspace, command, isinstance(entry, str), options.timeout, gateway)
-        pool = Pool(program, options.concurrency, context)
+        program = Program(workspace, command, isinstance(code.entry, str), code.timeout, gateway)
+        pool = Pool(program, code.concurrency, context)
         stack.push_async_callback(pool.close)
         yield pool
 
 
-async def _furnish(workspace: Workspace, options: CodeSpec, context: TargetContext) -> None:
-    snapshot = context.snapshot
-    await asyncio.to_thread(lambda: workspace.fill(context.files(snapshot) if snapshot else ()))
-    if context.access.own_machine and (venv := users_venv()):
-        workspace.activate(venv)
-    if options.setup:
-        await install(options.setup, options.lock_files, workspace, context)
-
-
-def _python_command(function: str, workspace: Workspace) -> list[str]:
-    # Copied, because another user or a sandbox may be unable to read fairdraw's own files.
-    script = shutil.copy(_SERVE_FUNCTION, workspace.root)
-    return [workspace.python(), str(script), function, str(workspace.checkout)]
+def _check_out(root: Path, code: Code, context: TargetContext) -> Workspace:
+    workspace = Workspace(root, context.folder, context.access)
+    snapshot, compared = context.snapshot, context.compared
+    workspace.fill(context.files(snapshot) if snapshot else ())
+    if snapshot and compared and compared != snapshot and not code.setup:
+        check_installed(context.files(snapshot), context.files(compared), workspace)
+    return workspace

@@ -3,6 +3,7 @@
 import os
 import pwd
 import re
+import shlex
 import shutil
 import stat
 import subprocess
@@ -16,6 +17,8 @@ from workers.targets import confine
 from workers.targets.base import SourceFile
 from workers.targets.settings import CERTIFICATES, Access
 
+_SCRIPTS = Path(__file__).parent
+_IGNORES_PYTHONPATH = re.compile(r"\bpython[\d.]*( -[a-zA-Z]+)*? -[a-zA-Z]*[IE]")
 _HARMLESS = ("PATH", "LANG", "LC_ALL", "TZ", "LD_LIBRARY_PATH", *CERTIFICATES)
 
 
@@ -32,6 +35,9 @@ class Workspace:
         for name in access.pass_env:
             redaction.register_variable(name, os.environ.get(name, ""))
         self.env = _environment(root, access)
+        self._own_machine = access.own_machine
+        if access.own_machine and (venv := _users_venv()):
+            self.activate(venv)
         self._wrapper = _wrapper(access.sandbox)
         self._readable = self._landlock(access) if access.uses_landlock else []
 
@@ -71,6 +77,34 @@ class Workspace:
     def python(self) -> str:
         return shutil.which("python3", path=self.env["PATH"]) or sys.executable
 
+    def command(self, entry: str | list[str]) -> list[str]:
+        """What runs this function or command so that it imports the commit's own modules."""
+        # The scripts are copied, because another user or a sandbox may be unable to read fairdraw's files.
+        hook = self.root / "python"
+        hook.mkdir()
+        trees = [str(self.installed / "checkout"), *([str(_working_tree())] if self._own_machine else ())]
+        call = f"install({str(self.checkout)!r}, {trees!r})\n"
+        (hook / "sitecustomize.py").write_text((_SCRIPTS / "imports.py").read_text() + call, "utf-8")
+        self.env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(hook), self.env.get("PYTHONPATH")]))
+        if isinstance(entry, str):
+            script = shutil.copy(_SCRIPTS / "serve_function.py", self.root)
+            return [self.python(), str(script), entry, str(self.checkout)]
+        if self._own_machine and self.installed == self.root:
+            if _IGNORES_PYTHONPATH.search(" ".join(entry)):
+                problem = "with -I or -E, Python could import the working tree in place of the commit"
+                raise Halt("gone", f"{problem}. Remove that option from `command`, or add a `setup`")
+            self._keep_on_pythonpath(hook)
+        return entry
+
+    def _keep_on_pythonpath(self, folder: Path) -> None:
+        """Commands often set their own, as in `PYTHONPATH=src python bot.py`."""
+        for name in ("python", "python3"):
+            if real := shutil.which(name, path=self.env["PATH"]):
+                variable = f"PYTHONPATH={shlex.quote(str(folder))}${{PYTHONPATH:+:$PYTHONPATH}}"
+                (folder / name).write_text(f'#!/bin/sh\n{variable} exec {shlex.quote(real)} "$@"\n')
+                (folder / name).chmod(0o755)
+        self.env["PATH"] = f"{folder}{os.pathsep}{self.env['PATH']}"
+
     def ask_python(self, values: str) -> list[str]:
         """Never after `setup`, whose Python is the commit's code: this runs outside the sandbox."""
         command = [self.python(), "-c", f"import sys; print({values}, sep='\\n')"]
@@ -102,14 +136,21 @@ class Workspace:
         return text if len(text) <= 8000 else f"{text[:1000]}\n...\n{text[-7000:]}"
 
 
-def users_venv() -> Path | None:
+def _users_venv() -> Path | None:
     """The active virtualenv or the project's. fairdraw's own counts last, as it may be active by chance."""
     active = os.environ.get("VIRTUAL_ENV")
-    here = Path.cwd()
-    nearby = [folder / name for folder in (here, *here.parents) for name in (".venv", "venv")]
+    nearby = [folder / name for folder in _upwards() for name in (".venv", "venv")]
     candidates = [Path(active), *nearby] if active else nearby
     found = [venv for venv in candidates if (venv / "pyvenv.cfg").is_file()]
     return min(found, key=lambda venv: venv.samefile(sys.prefix), default=None)
+
+
+def _working_tree() -> Path:
+    return next((folder for folder in _upwards() if (folder / ".git").exists()), Path.cwd())
+
+
+def _upwards() -> list[Path]:
+    return [Path.cwd(), *Path.cwd().parents]
 
 
 def _environment(root: Path, access: Access) -> dict[str, str]:
