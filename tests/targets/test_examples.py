@@ -35,10 +35,11 @@ def test_an_example_runs(tmp_path, example, model, calls, mean):
     folder = shutil.copytree(EXAMPLES / example, tmp_path / example)
     suite = folder / "fairdraw.yaml"
     # Each further process would spend seconds on importing the OpenAI client.
-    suite.write_text(suite.read_text().replace("target:\n", "target:\n  concurrency: 1\n"))
+    quick = suite.read_text().replace("target:\n", "target:\n  concurrency: 1\n")
+    suite.write_text(re.sub(r"(?m)^repeats:.*\n", "", quick) + "repeats: 1\n")
     with FakeProvider(model, key="the-real-key") as fake:
         env = {"OPENAI_BASE_URL": fake.url, "OPENAI_API_KEY": fake.key, "VIRTUAL_ENV": sys.prefix}
-        ran = cli("run", "-k", 1, "--json", cwd=folder, env=env)
+        ran = cli("run", "--json", cwd=folder, env=env)
     assert ran.code == 0, ran.err
     assert (ran.json["result"]["mean"], fake.total) == (pytest.approx(mean), calls)
     assert ran.json["cost_usd"] > 0
