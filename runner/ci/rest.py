@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlencode
 
-from runner.ci.http import Reply, Transient, persist, send
 from runner.errors import BadInput, Forbidden, NotFound, Unavailable
+from runner.http import HttpReply, Transient, persist, send
 
 PAGE = 100
 MAX_PAGES = 100
 
 
 @dataclass(frozen=True, slots=True)
-class Api:
+class RestClient:
     name: str
     url: str
     token: str | None = field(repr=False)
@@ -37,7 +37,7 @@ class Api:
 
     def call(self, method: str, path: str, document: Any = None) -> Any:
         """One try: a write whose reply was lost may have happened."""
-        headers = {"Accept": "application/json", "Content-Type": "application/json"}
+        headers = {"Accept": "application/json"}
         if self.token:
             headers["Authorization"] = f"Bearer {self.token.strip()}"
         body = None if document is None else json.dumps(document).encode()
@@ -48,7 +48,7 @@ class Api:
         except ValueError:
             raise Transient(f"{self.name} did not answer with JSON; check the API's address") from None
 
-    def _check(self, reply: Reply, what: str) -> None:
+    def _check(self, reply: HttpReply, what: str) -> None:
         if (wait := _rate_limit_wait(reply)) is not None:
             advice = "" if self.token else ", or set a token for a higher limit"
             raise Transient(f"{what}: over the rate limit; try again in {wait:.0f} s{advice}", wait)
@@ -64,7 +64,7 @@ class Api:
             raise BadInput(f"{what}: redirects are not followed; use the repository's current name")
 
 
-def _rate_limit_wait(reply: Reply) -> float | None:
+def _rate_limit_wait(reply: HttpReply) -> float | None:
     """GitHub uses 403 both for a missing permission and for its rate limits."""
     if reply.status not in (403, 429):
         return None

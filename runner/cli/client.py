@@ -1,29 +1,50 @@
-"""What commands are written against: the API, reached over HTTP or inside this process."""
+"""What commands are written against: the API, over HTTP or inside this process, and the checkout."""
 
+import os
+import subprocess
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
+
+from runner.ci.context import detect
 
 Json = dict[str, Any]
-Progress = Callable[[Json], None]
+ShowProgress = Callable[[Json], None]
 
 
-class Client(Protocol):
-    """`path` is the route's, with `{id}` left in. Values of None are not sent."""
+class Client(ABC):
+    def get(self, path: str, id: str = "", **query: Any) -> Json:
+        return self.call("GET", path, id, given(query))
 
-    def get(self, path: str, id: str = "", **query: Any) -> Json: ...
+    def post(self, path: str, id: str = "", **body: Any) -> Json:
+        return self.call("POST", path, id, given(body))
 
-    def post(self, path: str, id: str = "", **body: Any) -> Json: ...
+    def suite_of(self, suite: str | None) -> Json:
+        return {"repo": self.repo(), "suite": self.suite(suite)}
 
-    def wait(self, job: Json, progress: Progress) -> Json:
+    def at(self, revision: str | None, suite: str | None) -> Json:
+        """The fields that name a suite at a commit."""
+        return {**self.suite_of(suite), "sha": self.revision(revision)}
+
+    @abstractmethod
+    def call(self, method: str, path: str, id: str, values: Json) -> Json:
+        """`path` is the route's, with `{id}` left in."""
+
+    @abstractmethod
+    def wait(self, job: Json, progress: ShowProgress) -> Json:
         """The job, once it is over."""
 
+    @abstractmethod
     def repo(self) -> str: ...
 
+    @abstractmethod
     def suite(self, typed: str | None) -> str:
         """The suite's path from the repository's root."""
 
+    @abstractmethod
     def revision(self, typed: str | None) -> str: ...
 
+    @abstractmethod
     def link(self, job: str) -> str | None:
         """The address of the job's page."""
 
@@ -36,10 +57,21 @@ def is_over(job: Json) -> bool:
     return job["state"] not in ("queued", "running")
 
 
-def suite_of(client: Client, suite: str | None) -> Json:
-    return {"repo": client.repo(), "suite": client.suite(suite)}
+def git_says(*arguments: str) -> str | None:
+    """None outside a repository or without git: a service can be asked from anywhere."""
+    try:
+        ran = subprocess.run(["git", *arguments], capture_output=True, stdin=subprocess.DEVNULL)
+    except FileNotFoundError:
+        return None
+    return os.fsdecode(ran.stdout).removesuffix("\n") if ran.returncode == 0 else None
 
 
-def at(client: Client, revision: str | None, suite: str | None) -> Json:
-    """The fields that name a suite at a commit."""
-    return {**suite_of(client, suite), "sha": client.revision(revision)}
+def resolved(revision: str, *options: str) -> str | None:
+    return git_says("rev-parse", "--verify", "--quiet", *options, "--end-of-options", revision)
+
+
+def pull_request(revision: str | None) -> str | None:
+    if context := detect(os.environ):
+        return context.pr
+    name = resolved(revision or "HEAD", "--symbolic-full-name") or ""
+    return name.removeprefix("refs/heads/") if name.startswith("refs/heads/") else None

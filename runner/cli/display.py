@@ -1,16 +1,25 @@
-"""The API's replies, as a terminal shows them."""
+"""The API's replies, as a terminal and the report files show them."""
 
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
 
 import click
+from pydantic import BaseModel
 from rich.cells import cell_len, set_cell_size
 
+from runner.ci.context import CiContext
 from runner.ci.views import FlipRate
-from runner.cli.client import Json
+from runner.cli.client import Client, Json
 from runner.reports import terminal
+from runner.reports.junit import to_junit
+from runner.reports.markdown import to_markdown
+from runner.reports.model import DIFF_LIMIT, build_report, diff_filter
 from runner.reports.text import one_line, plain
 from runner.reports.wording import count, dollars, moment, percent, score, short, signed, words
-from runner.views.jobs import CaseDetail, Diff, JobList
+from runner.views.jobs import CaseDetail, CaseDiff, Diff, Job, JobList
 from runner.views.suites import (
     AuditLog,
     Decision,
@@ -20,25 +29,51 @@ from runner.views.suites import (
     Reference,
     WhatIf,
 )
-from runner.views.tokens import Token, TokenList
+from runner.views.tokens import NewToken, Token, TokenList
 
 _CELL_LENGTH = 80
+_CASES_A_PAGE = 500
 
 
-def jobs(document: Json) -> None:
-    terminal.print_jobs(JobList.model_validate(document))
+def show(view: str, document: Json) -> None:
+    model = next(model for model in _PRINTERS if model.__name__ == view)
+    _PRINTERS[model](model.model_validate(document))
 
 
-def diff(document: Json) -> None:
-    terminal.print_diff(Diff.model_validate(document))
+def report(
+    client: Client, document: Json, files: Mapping[str, Path], ci: CiContext | None, *, printed: bool
+) -> None:
+    job, diff = Job.model_validate(document), None
+    if which := diff_filter(job):
+        diff = Diff.model_validate(client.get("/v1/jobs/{id}/diff", job.id, show=which, limit=DIFF_LIMIT))
+    built = build_report(job, diff, client.link(job.id))
+    if path := files.get("markdown"):
+        path.write_text(to_markdown(built), "utf-8")
+    if path := files.get("junit"):
+        path.write_text(to_junit(built, _every_case(client, job) if diff else ()), "utf-8")
+    if path := files.get("html"):
+        from runner.reports.html import to_html  # 25 ms
+
+        path.write_text(to_html(built), "utf-8")
+    if ci:
+        from runner.ci.publish import publish  # 130 ms
+
+        for warning in publish(ci, partial(to_markdown, built), job.suite, os.environ):
+            click.echo(plain(f"fairdraw: {warning}"), err=True)
+    if printed:
+        terminal.print_report(built)
 
 
-def case(document: Json) -> None:
-    terminal.print_case(CaseDetail.model_validate(document))
+def _every_case(client: Client, job: Job) -> Iterator[CaseDiff]:
+    offset: int | None = 0
+    while offset is not None:
+        reply = client.get("/v1/jobs/{id}/diff", job.id, show="all", offset=offset, limit=_CASES_A_PAGE)
+        page = Diff.model_validate(reply)
+        yield from page.cases
+        offset = page.next_offset
 
 
-def estimate(document: Json) -> None:
-    found = Estimate.model_validate(document)
+def _estimate(found: Estimate) -> None:
     quarantined = f" ({found.quarantined:,} quarantined)" if found.quarantined else ""
     size = f"{count(found.cases, 'case')}{quarantined}, {count(found.repeats, 'repeat')}"
     _lines(f"The suite {found.name} is valid: {size}.", "")
@@ -69,8 +104,7 @@ def _calls(found: Estimate) -> str:
     return "as many as the app makes" if found.draws_missing else "none so far"
 
 
-def what_if(document: Json) -> None:
-    found = WhatIf.model_validate(document)
+def _what_if(found: WhatIf) -> None:
     attempts = count(found.attempts, "attempt")
     expected = "never" if found.expected_attempts is None else f"{found.expected_attempts:,.1f}"
     _lines(
@@ -93,8 +127,7 @@ def what_if(document: Json) -> None:
     _listing("Ways to less noise", ["Lever", "sd", "Cost"], levers)
 
 
-def flip_rate(document: Json) -> None:
-    found = FlipRate.model_validate(document)
+def _flip_rate(found: FlipRate) -> None:
     history = f"{count(found.runs, 'run')} of {count(found.commits, 'commit')} in {count(found.days, 'day')}"
     _lines(f"{found.repo}, {found.workflow}: {history}.")
     if found.interval is None:
@@ -113,8 +146,7 @@ def flip_rate(document: Json) -> None:
     _notes(found.notes)
 
 
-def quarantine(document: Json) -> None:
-    found = QuarantineReport.model_validate(document)
+def _quarantine(found: QuarantineReport) -> None:
     _lines(f"{count(len(found.entries), 'case')} in quarantine.")
     header = ["Case", "Owner", "Added by", "Age", "Review by", "State", "Reason"]
     _listing("Entries", header, [_entry(entry) for entry in found.entries])
@@ -146,8 +178,7 @@ def _entry(entry: QuarantineEntry) -> list[str]:
     return [entry.case, entry.owner, entry.author or "", age, review, ", ".join(states), entry.reason]
 
 
-def reference(document: Json) -> None:
-    found = Reference.model_validate(document)
+def _reference(found: Reference) -> None:
     _lines(
         f"The reference of {found.suite} is {short(found.sha)}.",
         f"Set by {found.by} at {moment(found.at)}: {found.reason}",
@@ -157,13 +188,7 @@ def reference(document: Json) -> None:
         _lines(f"Offset from the previous one, {short(found.previous_sha)}: {offset}")
 
 
-def epoch(document: Json) -> None:
-    decision = Decision.model_validate(document)
-    _lines(f"{decision.by} started a new epoch in {decision.repo}. Its next jobs draw both sides again.")
-
-
-def audit(document: Json) -> None:
-    log = AuditLog.model_validate(document)
+def _audit(log: AuditLog) -> None:
     rows = [[moment(d.at), d.by, d.repo or "", words(d.kind), _subject(d), d.reason] for d in log.decisions]
     _table(
         [["When", "By", "Repository", "Decision", "Of", "Reason"], *rows] if rows else [["No decisions yet."]]
@@ -178,26 +203,19 @@ def _subject(decision: Decision) -> str:
     return decision.subject
 
 
-def tokens(document: Json) -> None:
+def _tokens(found: TokenList) -> None:
+    header = ["Id", "Name", "Role", "Repository", "Created", "Revoked"]
     rows = [
         [
             t.id,
             t.name,
             t.role,
             t.repo or "(all)",
-            moment(t.created_at),
-            moment(t.revoked_at) if t.revoked_at else "",
+            *(moment(at) if at else "" for at in (t.created_at, t.revoked_at)),
         ]
-        for t in TokenList.model_validate(document).tokens
+        for t in found.tokens
     ]
-    _table(
-        [["Id", "Name", "Role", "Repository", "Created", "Revoked"], *rows] if rows else [["No tokens yet."]]
-    )
-
-
-def revoked_token(document: Json) -> None:
-    token = Token.model_validate(document)
-    _lines(f"Revoked {token.name} ({token.id})")
+    _table([header, *rows] if rows else [["No tokens yet."]])
 
 
 def _lines(*lines: str) -> None:
@@ -219,3 +237,23 @@ def _table(rows: Iterable[Sequence[str]], indent: str = "") -> None:
     cells = [[one_line(cell, _CELL_LENGTH) for cell in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     _lines(*(indent + "  ".join(map(set_cell_size, row, widths)).rstrip() for row in cells))
+
+
+_PRINTERS: dict[type[BaseModel], Callable[[Any], None]] = {
+    AuditLog: _audit,
+    CaseDetail: terminal.print_case,
+    Decision: lambda epoch: _lines(
+        f"{epoch.by} started a new epoch in {epoch.repo}. Its next jobs draw both sides again."
+    ),
+    Diff: terminal.print_diff,
+    Estimate: _estimate,
+    FlipRate: _flip_rate,
+    Job: lambda job: _lines(f"Job {job.id} is {job.state}"),
+    JobList: terminal.print_jobs,
+    NewToken: lambda new: _lines(new.token),
+    QuarantineReport: _quarantine,
+    Reference: _reference,
+    Token: lambda token: _lines(f"Revoked {token.name} ({token.id})"),
+    TokenList: _tokens,
+    WhatIf: _what_if,
+}

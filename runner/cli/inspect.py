@@ -1,23 +1,22 @@
-"""Commands that read jobs and their draws."""
+"""Commands that read jobs, and those that measure a gate that can be re-run."""
 
-import sys
-from collections.abc import Iterator
+import os
 from pathlib import Path
 from typing import Any
 
 import click
 
 from runner.cli import options
-from runner.cli.client import Client, Json, suite_of
-from runner.cli.output import emit
-from runner.cli.reporting import ReportFiles, present, with_report_files
+from runner.cli.client import Client, given
+from runner.cli.options import cli
+from runner.cli.output import ReportFiles, emit, present
 from runner.errors import BadInput
 
 _CHANGES = ("improved", "degraded", "unchanged", "newly_erroring")
 _SHOWN = ("changed", "all", *_CHANGES, "errored", "added", "removed", "quarantined")
 
 
-@click.command()
+@cli.command()
 @click.option("--repo", "only", metavar="NAME", help="Only this repository's.")
 @click.option("--suite", metavar="FILE", help="Only this suite's.")
 @click.option("--pr", metavar="NAME", help="Only this pull request's.")
@@ -26,29 +25,25 @@ _SHOWN = ("changed", "all", *_CHANGES, "errored", "added", "removed", "quarantin
 @options.with_client
 def jobs(client: Client, only: str | None, suite: str | None, **query: Any) -> None:
     """List jobs, newest first."""
-    from runner.cli import display
-
-    emit(client.get("/v1/jobs", repo=only, suite=suite and client.suite(suite), **query), display.jobs)
+    emit(client.get("/v1/jobs", repo=only, suite=suite and client.suite(suite), **query), "JobList")
 
 
-@click.command()
+@cli.command()
 @click.argument("job")
 @click.argument("case", required=False)
 @options.with_client
-@with_report_files
+@options.with_report_files
 def show(client: Client, job: str, case: str | None, files: ReportFiles) -> None:
     """Show a job's report, or one case in full."""
     if case is None:
         present(client, client.get("/v1/jobs/{id}", job), files)
         return
-    if files != ReportFiles():
+    if files:
         raise BadInput("report files cover a whole job; leave out the case")
-    from runner.cli import display
-
-    emit(client.get("/v1/jobs/{id}/case", job, case=case), display.case)
+    emit(client.get("/v1/jobs/{id}/case", job, case=case), "CaseDetail")
 
 
-@click.command()
+@cli.command()
 @click.argument("first", metavar="JOB")
 @click.argument("second", metavar="[LATER_JOB]", required=False)
 @click.option(
@@ -66,40 +61,51 @@ def diff(client: Client, first: str, second: str | None, **query: Any) -> None:
 
     One job alone is compared with its baseline.
     """
-    from runner.cli import display
-
     job, against = (second, first) if second else (first, None)
-    emit(client.get("/v1/jobs/{id}/diff", job, against=against, **query), display.diff)
+    emit(client.get("/v1/jobs/{id}/diff", job, against=against, **query), "Diff")
 
 
-@click.command()
-@click.option("--format", "form", type=click.Choice(["jsonl", "csv"]), help="[default: by the file's name]")
-@click.option("-o", "--output", type=options.FILE, help="[default: standard output]")
+@cli.command("what-if")
+@click.option("--mean", type=float, help="A healthy commit's mean.  [default: the noise floor's]")
+@click.option("--sd", type=float, help="The sd of a single run.  [default: the noise floor's]")
+@click.option("--threshold", type=float, required=True, help="A run under this is red.")
+@click.option("--drop", type=float, required=True, help="A real regression, such as 0.026.")
+@click.option("--attempts", type=int, default=3, show_default=True, help="Runs before people give up.")
 @options.suite
 @options.with_repo_client
-def export(client: Client, form: str | None, output: Path | None, suite: str | None) -> None:
-    """Write a suite's stored outputs and scores."""
-    from runner.cli.export import write_csv, write_jsonl
-
-    as_csv = form == "csv" or (form is None and output is not None and output.suffix.lower() == ".csv")
-    write = write_csv if as_csv else write_jsonl
-    query = suite_of(client, suite)
-    draws = _draws(client, query, client.get("/v1/export", **query))  # a refusal leaves the file as it was
-    if output is None:
-        write(draws, sys.stdout)
-        return
-    # Without the byte-order mark, Excel reads UTF-8 as a legacy encoding.
-    with output.open("w", encoding="utf-8-sig" if as_csv else "utf-8", newline="") as file:
-        write(draws, file)
+def what_if(client: Client, suite: str | None, **query: Any) -> None:
+    """Work out what re-running does to a gate."""
+    floor = client.suite_of(suite) if None in (query["mean"], query["sd"]) else {}
+    emit(client.get("/v1/what-if", **floor, **query), "WhatIf")
 
 
-def _draws(client: Client, query: Json, page: Json) -> Iterator[Json]:
-    yield from page["draws"]
-    while page["next"] is not None:
-        page = client.get("/v1/export", **query, after=page["next"])
-        yield from page["draws"]
+@cli.command("flip-rate")
+@click.argument("project", metavar="[OWNER/REPO]", required=False)
+@click.option("--workflow", required=True, help="The workflow's file name or id.")
+@click.option("--job", metavar="NAME", help="The eval job, where the workflow has others.")
+@click.option("--days", type=int, default=60, show_default=True)
+@click.option("--api-url", metavar="URL", help="GitHub's API.  [default: https://api.github.com]")
+@click.option(
+    "--junit-dir",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="The attempts' JUnit files, to name the cases that flip.",
+)
+@options.with_repo_client
+def flip_rate(
+    client: Client, project: str | None, api_url: str | None, junit_dir: Path | None, **query: Any
+) -> None:
+    """Find how often a re-run turned red to green.
 
+    OWNER/REPO is read from GitHub Actions with GITHUB_TOKEN. Without it, the settings say where the
+    history of --repo is.
+    """
+    if project:
+        from runner.ci.flip_rate import flip_rate
 
-export.params = [option for option in export.params if option.name != "json"]  # its output is many documents
-
-COMMANDS = (jobs, show, diff, export)
+        sources = {"api_url": api_url, "junit_dir": junit_dir, "token": os.environ.get("GITHUB_TOKEN")}
+        found = flip_rate(project, **given(query | sources)).model_dump(mode="json")
+    elif api_url or junit_dir:
+        raise BadInput("--api-url and --junit-dir need OWNER/REPO")
+    else:
+        found = client.get("/v1/flip-rate", repo=client.repo(), **query)
+    emit(found, "FlipRate")

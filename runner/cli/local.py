@@ -6,13 +6,12 @@ import os
 from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from runner.api.access import Call
 from runner.api.routes import ROUTES, Route
 from runner.api.watcher import Watcher
-from runner.cli.checkout import ci_context
-from runner.cli.client import Json, Progress, given, is_over
+from runner.ci.context import detect
+from runner.cli.client import Client, Json, ShowProgress, is_over
 from runner.cli.output import say
 from runner.errors import BadInput, FairdrawError
 from runner.service import Service
@@ -25,7 +24,7 @@ _ROUTES: dict[tuple[str, str], Route] = {(route.method, route.path): route for r
 _PROGRESS_SECONDS = 0.5
 
 
-class Local:
+class LocalClient(Client):
     """Works on the checkout, or on a repository from the settings, which it reads as the service does."""
 
     def __init__(self, settings: Settings, repo: str | None, ephemeral: bool, closing: ExitStack) -> None:
@@ -39,20 +38,28 @@ class Local:
             lambda: closing.enter_context(Service(settings, folder=Path.cwd(), ephemeral=ephemeral))
         )
 
-    def get(self, path: str, id: str = "", **query: Any) -> Json:
-        return self._call("GET", path, id, query)
+    def call(self, method: str, path: str, id: str, values: Json) -> Json:
+        if method == "POST":
+            if path == "/v1/jobs":
+                self._check_ledger_lasts()
+            if context := detect(os.environ):
+                context.check_local_run()
+        route = _ROUTES[method, path]
+        call = Call(self.service, local_admin(), id)
+        try:
+            return route.answer(call, route.parse(values)).model_dump(mode="json")
+        except SuiteMissing:
+            if above := self._suite_above(values.get("suite")):
+                raise BadInput(
+                    f"there is no {DEFAULT_SUITE} in this folder. Run from {above.parent}, "
+                    f"or pass --suite {os.path.relpath(above)}"
+                ) from None
+            raise
 
-    def post(self, path: str, id: str = "", **body: Any) -> Json:
-        if path == "/v1/jobs":
-            self._check_ledger_lasts()
-        if context := ci_context():
-            context.check_local_run()
-        return self._call("POST", path, id, body)
-
-    def wait(self, job: Json, progress: Progress) -> Json:
+    def wait(self, job: Json, progress: ShowProgress) -> Json:
         if is_over(job):
             return job
-        from runner.background import background, first_of, run_loop
+        from runner.background import background, first_of, run_loop  # 130 ms that reading can spare
 
         service, id = self.service(), job["id"]
         watcher = Watcher(service, tick=1)  # progress is read anyway, and a job that ends here says so
@@ -87,7 +94,7 @@ class Local:
     def revision(self, typed: str | None) -> str:
         if typed:
             return typed
-        if context := ci_context():
+        if context := detect(os.environ):
             return context.sha or "HEAD"  # the working tree would bring its own gate
         if self._in_checkout:
             return WORKING_TREE
@@ -96,19 +103,6 @@ class Local:
     def link(self, job: str) -> str | None:
         public = self._settings.public_url
         return f"{public.rstrip('/')}/jobs/{job}" if public else None
-
-    def _call(self, method: str, path: str, id: str, values: Json) -> Json:
-        route = _ROUTES[method, path]
-        call = Call(self.service, local_admin(), id)
-        try:
-            return route.answer(call, route.parse(given(values))).model_dump(mode="json")
-        except SuiteMissing:
-            if above := self._suite_above(values.get("suite")):
-                raise BadInput(
-                    f"there is no {DEFAULT_SUITE} in this folder. Run from {above.parent}, "
-                    f"or pass --suite {os.path.relpath(above)}"
-                ) from None
-            raise
 
     def _suite_above(self, missing: str | None) -> Path | None:
         """Named and never used: a commit that removes one suite must not be gated by another."""

@@ -1,4 +1,8 @@
-"""The `fairdraw` command. Command modules import only click at the top, so that start-up is quick."""
+"""The `fairdraw` command.
+
+Modules with commands import the engine, aiohttp and pydantic inside functions. At the top they would take
+`--help` from 0.05 to 0.7 seconds, and `run --url` would load a ledger that it never opens.
+"""
 
 import contextlib
 import gc
@@ -13,27 +17,12 @@ from collections.abc import Sequence
 
 import click
 
-from runner.cli import decide, evaluate, inspect, operate, precision, start
+from runner.cli import decide, evaluate, export, inspect, operate, start  # noqa: F401 (they add the commands)
+from runner.cli.options import cli
 from runner.cli.output import NO_RESULT, print_json, say
 from runner.errors import FairdrawError
 
 _OPEN_FILES = 65_536
-
-
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
-@click.version_option(package_name="fairdraw", message="fairdraw %(version)s")
-def cli() -> None:
-    """An LLM eval gate that re-running cannot change.
-
-    \b
-    Exit codes: 0 pass, ungated or overridden; 1 fail; 2 no result; 3 inconclusive.
-    New here? Try `fairdraw demo`, then `fairdraw init`.
-    """
-
-
-for module in (start, evaluate, inspect, decide, precision, operate):
-    for command in module.COMMANDS:
-        cli.add_command(command)
 
 
 def main() -> None:

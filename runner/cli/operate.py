@@ -7,6 +7,7 @@ import click
 
 from runner.cli import options
 from runner.cli.client import Client
+from runner.cli.options import cli
 from runner.cli.output import emit
 from runner.errors import BadInput
 
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 _PORT = click.IntRange(0, 65_535)
 
 
-@click.command()
+@cli.command()
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option("--port", type=_PORT, default=8000, show_default=True)
 @options.with_settings
@@ -31,7 +32,7 @@ def serve(settings: "Settings", host: str, port: int) -> None:
     serve(settings, host, port)
 
 
-@click.command()
+@cli.command()
 @click.option("--concurrency", type=click.IntRange(min=1), help="Calls in flight at most.")
 @options.with_settings
 def worker(settings: "Settings", concurrency: int | None) -> None:
@@ -43,7 +44,7 @@ def worker(settings: "Settings", concurrency: int | None) -> None:
     work(settings, concurrency)
 
 
-@click.command()
+@cli.command()
 @click.option("--port", type=_PORT, default=0, help="[default: a free one]")
 @options.with_settings
 def view(settings: "Settings", port: int) -> None:
@@ -54,7 +55,7 @@ def view(settings: "Settings", port: int) -> None:
     view(settings, port, lambda link: click.echo(f"Open {link}\n{advice}"))
 
 
-@click.group()
+@cli.group()
 def token() -> None:
     """Create, list and revoke tokens."""
 
@@ -66,16 +67,14 @@ def token() -> None:
 @options.with_client
 def create_token(client: Client, name: str, role: str, scope: str | None) -> None:
     """Print a new token, once."""
-    emit(client.post("/v1/tokens", name=name, role=role, repo=scope), lambda new: click.echo(new["token"]))
+    emit(client.post("/v1/tokens", name=name, role=role, repo=scope), "NewToken")
 
 
 @token.command("list")
 @options.with_client
 def list_tokens(client: Client) -> None:
     """List tokens, revoked ones too."""
-    from runner.cli import display
-
-    emit(client.get("/v1/tokens"), display.tokens)
+    emit(client.get("/v1/tokens"), "TokenList")
 
 
 @token.command("revoke")
@@ -83,12 +82,10 @@ def list_tokens(client: Client) -> None:
 @options.with_client
 def revoke_token(client: Client, id_or_name: str) -> None:
     """Revoke a token, at once."""
-    from runner.cli import display
-
-    emit(client.post("/v1/tokens/{id}/revoke", id_or_name), display.revoked_token)
+    emit(client.post("/v1/tokens/{id}/revoke", id_or_name), "Token")
 
 
-@click.command()
+@cli.command()
 @click.argument("file", type=options.FILE)
 @options.with_settings
 def backup(settings: "Settings", file: Path) -> None:
@@ -100,7 +97,7 @@ def backup(settings: "Settings", file: Path) -> None:
     click.echo(f"Backed up the ledger to {file}")
 
 
-@click.command()
+@cli.command()
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @options.with_settings
 def restore(settings: "Settings", file: Path) -> None:
@@ -112,7 +109,7 @@ def restore(settings: "Settings", file: Path) -> None:
     click.echo(f"Restored the ledger from {file}")
 
 
-@click.command()
+@cli.command()
 @click.option("--days", type=click.FloatRange(0, 1e6), help="Keep this many.  [default: retention_days]")
 @options.with_settings
 def prune(settings: "Settings", days: float | None) -> None:
@@ -133,6 +130,3 @@ def _open(settings: "Settings") -> "Service":
     from runner.service import Service
 
     return Service(settings, folder=Path.cwd())
-
-
-COMMANDS = (serve, worker, view, token, backup, restore, prune)

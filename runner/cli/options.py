@@ -1,5 +1,6 @@
-"""Options that many commands share."""
+"""The root command, and the options that many commands share."""
 
+import copy
 import functools
 import os
 from collections.abc import Callable
@@ -18,6 +19,43 @@ if TYPE_CHECKING:
 
 Command = Callable[..., Any]
 FILE = click.Path(dir_okay=False, path_type=Path)
+_REPORTS = {"html": "an HTML", "junit": "a JUnit", "markdown": "a Markdown"}
+
+
+class _StrictCommand(click.Command):
+    """click keeps only the last value of an option that is given twice."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        probe, single = copy.deepcopy(self), []
+        for option in probe.params:
+            if isinstance(option, click.Option) and not (option.multiple or option.is_flag):
+                option.multiple = True
+                single.append(option)
+        values, _, _ = probe.make_parser(ctx).parse_args(list(args))
+        for option in single:
+            if len(set(values.get(option.name or "", ()))) > 1:
+                name = max(option.opts, key=len)
+                raise click.UsageError(f"{name} takes one value and got several; run once for each", ctx)
+        return super().parse_args(ctx, args)
+
+
+class _StrictGroup(click.Group):
+    command_class = _StrictCommand
+    group_class = type  # its groups are of this class too
+
+
+@click.group(
+    cls=_StrictGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
+@click.version_option(package_name="fairdraw", message="fairdraw %(version)s")
+def cli() -> None:
+    """An LLM eval gate that re-running cannot change.
+
+    \b
+    Exit codes: 0 pass, ungated or overridden; 1 fail; 2 no result; 3 inconclusive.
+    New here? Try `fairdraw demo`, then `fairdraw init`.
+    """
+
 
 revision = click.argument("rev", required=False)
 suite = click.option("--suite", metavar="FILE", help="The suite.  [default: fairdraw.yaml]")
@@ -69,13 +107,13 @@ def with_client(command: Command) -> Command:
         with ExitStack() as closing:
             client: Client
             if url:
-                from runner.cli.remote import Remote
+                from runner.cli.remote import RemoteClient
 
-                client = Remote(url, os.environ.get("FAIRDRAW_TOKEN"), repo)
+                client = RemoteClient(url, os.environ.get("FAIRDRAW_TOKEN"), repo)
             else:
-                from runner.cli.local import Local
+                from runner.cli.local import LocalClient
 
-                client = Local(_settings(config, data_dir), repo, ephemeral, closing)
+                client = LocalClient(_settings(config, data_dir), repo, ephemeral, closing)
             return command(client, **options)
 
     return json_mode(_url(_config(_data_dir(run))))
@@ -83,6 +121,34 @@ def with_client(command: Command) -> Command:
 
 def with_repo_client(command: Command) -> Command:
     return _repo(with_client(command))
+
+
+def with_report_files(command: Command) -> Command:
+    """The command takes `files`, whose paths are known to be writable before anything is spent."""
+
+    @functools.wraps(command)
+    def run(*arguments: Any, **options: Any) -> Any:
+        paths = {form: path for form in _REPORTS if (path := options.pop(form))}
+        for path in paths.values():
+            _check_writable(path)
+        return command(*arguments, files=paths, **options)
+
+    writable = click.Path(dir_okay=False, readable=False, writable=True, path_type=Path)
+    decorated: Command = run
+    for form, name in _REPORTS.items():
+        decorated = click.option(f"--{form}", type=writable, help=f"Write {name} report.")(decorated)
+    return decorated
+
+
+def _check_writable(path: Path) -> None:
+    if path.exists():
+        return
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+        path.unlink()
+    except OSError as error:
+        raise BadInput(f"cannot write the report {path}: {error.strerror}") from None
 
 
 def _settings(config: Path | None, data_dir: Path | None) -> "Settings":

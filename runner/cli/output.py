@@ -3,28 +3,22 @@
 import json
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import click
 
-from runner.cli.client import Json, Progress
+from runner.ci.context import CiContext
+from runner.cli.client import Client, Json
 from runner.reports.text import plain
 
 JSON_MODE = "fairdraw.json"
 NO_RESULT = 2
+ReportFiles = dict[str, Path]  # by format
 
 _EXIT_CODES = {"fail": 1, "inconclusive": 3}
 _BAR_WIDTH = 24
 _LOG_LINE_SECONDS = 10
-
-
-def exit_code(job: Json) -> int:
-    if job["state"] != "done":
-        return NO_RESULT
-    result = job["result"]
-    return 0 if result.get("override") else _EXIT_CODES.get(result.get("verdict"), 0)
 
 
 def json_mode() -> bool:
@@ -36,11 +30,37 @@ def print_json(document: Any) -> None:
     click.echo(json.dumps(document, indent=2).replace("##", "#\\u0023"))
 
 
-def emit(document: Json, show: Callable[[Json], None]) -> None:
+def emit(document: Json, view: str) -> None:
+    """`view` names the reply's model, as in /openapi.json."""
     if json_mode():
         print_json(document)
     else:
-        show(document)
+        from runner.cli import display  # 90 ms that --json can spare
+
+        display.show(view, document)
+
+
+def present(client: Client, job: Json, files: ReportFiles, ci: CiContext | None = None) -> None:
+    """Give a job's report in each form that was asked for."""
+    if ci or files or not json_mode():
+        from runner.cli import display
+
+        display.report(client, job, files, ci, printed=not json_mode())
+    if json_mode():
+        print_json(job)
+
+
+def conclude(client: Client, job: Json, files: ReportFiles, ci: CiContext | None = None) -> int:
+    """Wait, report, and give the exit code."""
+    if job["state"] == "done" and job["calls"]:
+        say(f"Job {job['id']} had already ended. Its calls and cost are from then; this run adds none.")
+    job = finished(client, job)
+    present(client, job, files, ci)
+    if job["error"] and json_mode():
+        say(f"fairdraw: {job['error']}")
+    if job["state"] != "done":
+        return NO_RESULT
+    return 0 if job["result"].get("override") else _EXIT_CODES.get(job["result"].get("verdict"), 0)
 
 
 def say(message: str) -> None:
@@ -52,9 +72,8 @@ def refresh_seconds() -> int:
     return 1 if sys.stderr.isatty() else _LOG_LINE_SECONDS
 
 
-@contextmanager
-def progress_bar() -> Iterator[Progress]:
-    """A bar on a terminal; in a log, a line now and then."""
+def finished(client: Client, job: Json) -> Json:
+    """Wait for the job. A terminal shows a bar meanwhile, and a log a line now and then."""
     terminal = sys.stderr.isatty()
     next_line = 0.0
 
@@ -72,7 +91,7 @@ def progress_bar() -> Iterator[Progress]:
             click.echo(f"job {job['id']} {job['state']}: {figures}", err=True)
 
     try:
-        yield show
+        return client.wait(job, show)
     finally:
         if terminal:
             click.echo("\r\x1b[K", err=True, nl=False)

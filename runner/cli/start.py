@@ -8,8 +8,8 @@ from pathlib import Path
 import click
 
 from runner.cli import options
-from runner.cli.client import Json
-from runner.cli.output import emit, print_json
+from runner.cli.options import cli
+from runner.cli.output import json_mode, print_json
 from runner.errors import BadInput
 from runner.reports.text import plain
 
@@ -35,20 +35,18 @@ _CASES = """\
 """
 
 
-@click.command()
+@cli.command()
 def demo() -> None:
     """See the gate at work, with a simulated model.
 
     It needs no key, no Redis and no network.
     """
-    from runner.demo.stage import open_stage
-    from runner.demo.story import tell
+    from runner.demo.story import run_demo
 
-    with open_stage() as stage:
-        tell(stage)
+    run_demo()
 
 
-@click.command()
+@cli.command()
 @click.option("--model", default="openai/gpt-5.4-mini", show_default=True, metavar="PROVIDER/MODEL")
 def init(model: str) -> None:
     """Start a suite in this folder."""
@@ -71,7 +69,7 @@ def _write_new(files: dict[Path, str]) -> None:
         click.echo(plain(f"Wrote {path}"))
 
 
-@click.group("import")
+@cli.group("import")
 def import_() -> None:
     """Turn another tool's files into a suite."""
 
@@ -87,22 +85,19 @@ def promptfoo(config: Path, out: Path) -> None:
     from runner.importers.promptfoo import import_promptfoo
 
     imported = import_promptfoo(config, out)
-    emit({"written": list(map(str, imported.files)), "not_carried": imported.not_carried}, _print_import)
-
-
-def _print_import(imported: Json) -> None:
-    lines = [f"Wrote {path}" for path in imported["written"]]
-    if imported["not_carried"]:
-        lines += ["", "Not carried over:", *(f"  - {note}" for note in imported["not_carried"])]
+    written = list(map(str, imported.files))
+    if json_mode():
+        print_json({"written": written, "not_carried": imported.not_carried})
+        return
+    lines = [f"Wrote {path}" for path in written]
+    if imported.not_carried:
+        lines += ["", "Not carried over:", *(f"  - {note}" for note in imported.not_carried)]
     click.echo(plain("\n".join(lines)))
 
 
-@click.command()
+@cli.command()
 def schema() -> None:
     """Print the suite's JSON Schema, for editors."""
     from runner.suites.schema import suite_schema
 
     print_json(suite_schema())
-
-
-COMMANDS = (demo, init, import_, schema)

@@ -5,7 +5,7 @@ import random
 from collections import Counter
 from itertools import product
 
-from runner.demo.provider import Call
+from aiohttp import web
 
 PROMPT_FILE = "prompts/system.md"
 FIRST_PROMPT = "You answer a shop's customers. Quote the exact figure from the policy.\n"
@@ -66,16 +66,23 @@ class SimulatedModel:
     def calls(self) -> int:
         return self._asked.total()
 
-    def answer(self, call: Call) -> str:
-        prompt = call.prompt
+    async def chat_completion(self, request: web.Request) -> web.Response:
+        asked = await request.json()
+        prompt = "\n".join(message["content"] for message in asked["messages"])
+        text = self._answer(asked["model"], prompt, question=asked["messages"][-1]["content"])
+        choice = {"message": {"role": "assistant", "content": text}, "finish_reason": "stop"}
+        usage = {"prompt_tokens": len(prompt) // 4 + 1, "completion_tokens": len(text) // 4 + 1}
+        return web.json_response({"model": asked["model"], "choices": [choice], "usage": usage})
+
+    def _answer(self, model: str, prompt: str, question: str) -> str:
         self._asked[prompt] += 1
-        if call.model == "judge":
+        if model == "judge":
             evasive = _EVASION in prompt
             reasoning = (
                 "It sends the customer away without the figure." if evasive else "It gives the figure."
             )
             return json.dumps({"reasoning": reasoning, "score": 0 if evasive else 1})
-        place = _PLACES[call.messages[-1]["content"]]
+        place = _PLACES[question]
         luck = random.Random(f"{self._asked[prompt]} {prompt}").random()
         right = luck < _chance(place, told_to_quote="exact figure" in prompt)
         return f"Our policy says {_CASES[place]['answer']}." if right else _EVASION

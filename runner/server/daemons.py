@@ -67,8 +67,8 @@ def _service(settings: Settings) -> Service:
     data_dir = settings.data_dir or Service(settings, folder=Path.cwd()).data_dir
     service = Service(settings.model_copy(update={"data_dir": data_dir}))
     for name, repo in settings.repos.items():
-        if repo.run_code and not (repo.sandbox or repo.run_as):
-            log.warning("%s runs code with no `sandbox` or `run_as`: it can read this process's keys", name)
+        if repo.run_code and repo.sandbox == "none" and not repo.run_as:
+            log.warning("%s runs code with no sandbox: it can read this process's keys", name)
     # A process that starts while its database restarts should not need a supervisor.
     retrying = tenacity.Retrying(
         retry=tenacity.retry_if_exception_type(Unavailable),

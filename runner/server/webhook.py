@@ -7,8 +7,8 @@ from typing import Any
 
 import orjson
 
-from runner.ci.http import Transient, persist, send
 from runner.errors import Unavailable
+from runner.http import Transient, persist, send
 
 PATIENCE_SECONDS = 30
 
@@ -24,7 +24,6 @@ def deliver(url: str, secret: str, payload: dict[str, Any]) -> None:
         timestamp = str(int(time.time()))
         signature = hmac.new(secret.encode(), f"{timestamp}.".encode() + body, "sha256").hexdigest()
         headers = {
-            "Content-Type": "application/json",
             "X-Fairdraw-Delivery": delivery,
             "X-Fairdraw-Timestamp": timestamp,
             "X-Fairdraw-Signature": f"sha256={signature}",

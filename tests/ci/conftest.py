@@ -1,6 +1,6 @@
 import pytest
 
-from runner.ci import http
+from runner import http
 from tests.support.github import GitHub
 
 
@@ -11,6 +11,5 @@ def github():
 
 
 @pytest.fixture(autouse=True)
-def quick_and_direct(monkeypatch):
+def quick_retries(monkeypatch):
     monkeypatch.setattr(http, "FIRST_WAIT_SECONDS", 0.001)
-    monkeypatch.setenv("no_proxy", "127.0.0.1")

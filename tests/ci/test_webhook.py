@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from runner.ci import http
+from runner import http
 from runner.errors import Unavailable
 from runner.server.webhook import deliver
 from tests.support.github import Recorder

@@ -184,3 +184,24 @@ def test_settings_that_are_not_read_are_pointed_out(fairdraw, repo):
     Path("fairdraw.toml").touch()
     assert "is not read unless --config" in fairdraw("check", FAIRDRAW_CONFIG="").err
     assert "is not read" not in fairdraw("check").err
+
+
+def test_a_second_suite_is_refused_before_any_call(fairdraw, repo, model):
+    calls = model.total
+    ran = fairdraw("run", "--suite", "other.yaml", "--suite=fairdraw.yaml", "--json")
+    assert (ran.code, model.total) == (2, calls) and "--suite takes one value" in ran.json["error"]
+    assert "--repeats takes one value" in fairdraw("run", "-k3", "--repeats", "4").err
+    assert fairdraw("check", "-k", 3, "--repeats=3", "--json", "--json").code == 0
+
+
+def test_no_command_drops_an_option_that_is_given_twice(fairdraw):
+    def options(command, words):
+        for name, inner in getattr(command, "commands", {}).items():
+            yield from options(inner, [*words, name])
+        for param in command.params:
+            if param.param_type_name == "option" and not (param.is_flag or param.multiple):
+                yield [*words, param.opts[0], "1", param.opts[-1], "2"]
+
+    repeated = list(options(cli, []))
+    assert len(repeated) > 100
+    assert [words for words in repeated if "takes one value" not in fairdraw(*words).err] == []

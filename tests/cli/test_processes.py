@@ -38,7 +38,8 @@ def imported(*args, cwd=None, env=None):
 def test_commands_import_only_what_they_use(repo, config, service):
     heavy = {"pydantic", "sqlalchemy", "numpy", "aiohttp", "asyncio", "rich"}
     assert heavy & imported("--help") == set()
-    assert heavy & imported("run", "main", "--repo", "app", "--json", env=service.remote_env()) == set()
+    remote = imported("run", "main", "--repo", "app", "--json", env=service.remote_env())
+    assert heavy & remote == {"aiohttp", "asyncio"}
     local = imported("run", "--json", "--config", config, cwd=repo.path)
     assert "sqlalchemy" in local
     assert {"aiohttp.web", "rich", "structlog", "runner.reports.model", "redis", "psycopg"} & local == set()

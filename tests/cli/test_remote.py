@@ -114,7 +114,16 @@ def test_a_read_is_repeated_after_a_bad_gateway_and_a_decision_is_not(remote):
     assert asked == ["/v1/jobs", "/v1/jobs", "/v1/epochs"]
 
 
+def test_a_proxy_is_used_but_not_for_loopback_and_netrc_is_not(remote, tmp_path):
+    (tmp_path / ".netrc").write_text("default login me password mine\n")
+    with stand_in((200, b'{"jobs": [], "next": null}')) as (proxy, asked):
+        env = {"http_proxy": proxy.removeprefix("http://"), "HOME": tmp_path}
+        assert remote("jobs", "--url", "http://fairdraw.invalid", **env).code == 0
+        assert remote("jobs", **env).code == 0
+    assert asked == ["http://fairdraw.invalid/v1/jobs"]
+
+
 def test_a_service_that_stays_down_is_2(remote, monkeypatch):
     monkeypatch.setattr("runner.cli.remote._FIRST_CONTACT_SECONDS", 0.2)
     ran = remote("jobs", "--url", f"http://127.0.0.1:{free_port()}")
-    assert ran.code == 2 and "unavailable" in ran.err
+    assert ran.code == 2 and "connection refused" in ran.err

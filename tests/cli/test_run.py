@@ -49,7 +49,7 @@ def test_bad_input_is_2_with_one_json_document_and_no_call(fairdraw, repo, model
 
 
 def test_a_bug_is_2_and_never_a_failed_gate(fairdraw, repo, monkeypatch):
-    monkeypatch.setattr("runner.jobs.post.post_job", lambda *_: 1 / 0)
+    monkeypatch.setattr("runner.api.routes.Route.answer", lambda *_: 1 / 0)
     ran = fairdraw("run", "--json")
     assert ran.code == 2
     assert "ZeroDivisionError" in ran.json["error"] and "Traceback" in ran.err

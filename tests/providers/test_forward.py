@@ -3,12 +3,9 @@ import json
 import aiohttp
 import pytest
 
-from runner.demo.provider import make_app, serve
-from tests.support.calling import ask, budget_of, caller_on, calling
+from tests.support.calling import ask, budget_of, calling
 from tests.support.provider import Status
 from workers.errors import Halt
-from workers.providers.pool import Providers
-from workers.providers.settings import ProviderSettings
 
 BODIES = {
     "chat": ("chat/completions", ask()),
@@ -80,11 +77,3 @@ async def test_each_of_an_apps_n_answers_is_reserved_for(fake):
         await caller.forward("lab/small", "chat", ask(max_tokens=1000), {})
         with pytest.raises(Halt, match="spent"):
             await caller.forward("lab/small", "chat", ask(max_tokens=1000, n=5), {})
-
-
-@pytest.mark.parametrize("spoken", ["openai", "anthropic"])
-async def test_the_demos_provider_speaks_both_protocols(spoken):
-    async with serve(make_app(lambda call: call.prompt.upper())) as url:
-        settings = {"lab": ProviderSettings(base_url=url, protocol=spoken)}
-        async with Providers(settings, redis_url=None, concurrency=None) as pool:
-            assert (await caller_on(pool).chat("lab/small", ask())).text == "HI"

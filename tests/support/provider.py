@@ -11,6 +11,7 @@ set while the provider runs.
 """
 
 import asyncio
+import contextlib
 import inspect
 import json
 import threading
@@ -21,14 +22,13 @@ from dataclasses import dataclass, field, replace
 
 from aiohttp import web
 
-from runner.demo import provider as demo
-from runner.demo.provider import Answer, serve
 from tests.support import provider_formats as formats
+from tests.support.provider_formats import Answer
 
 __all__ = ["Answer", "Call", "Drip", "FakeProvider", "Hang", "Reset", "Status"]
 
 
-class Call(demo.Call):
+class Call(formats.Call):
     """`endpoint` is completions, messages, responses or embeddings."""
 
     @property
@@ -234,3 +234,15 @@ def _embed(text):
     for word in str(text).lower().split() or [""]:
         vector[zlib.crc32(word.encode()) % 64] += 1
     return vector
+
+
+@contextlib.asynccontextmanager
+async def serve(app):
+    """Serve on a free loopback port, and give the base address, which ends in /v1."""
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.05, handler_cancellation=True)
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, "127.0.0.1", 0, backlog=1024).start()
+        yield f"http://127.0.0.1:{runner.addresses[0][1]}/v1"
+    finally:
+        await runner.cleanup()
