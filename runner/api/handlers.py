@@ -145,9 +145,9 @@ def flip_rate(call: Call, query: FlipRateQuery) -> FlipRate:
 
 
 def export(call: Call, query: ExportQuery) -> ExportPage:
-    from runner.queries.export import export_page
+    from runner.ledger.export import export_page
 
-    return export_page(call.service, query.repo, query.suite, query.after)
+    return export_page(call.service.db, query.repo, query.suite, query.after)
 
 
 def override(call: Call, request: ReasonRequest) -> Job:

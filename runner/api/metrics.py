@@ -7,7 +7,8 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from runner.queries.totals import totals
+from runner.ledger.marks import totals
+from runner.ledger.spend import dollars
 from runner.service import Service
 from runner.views.base import State
 
@@ -19,7 +20,8 @@ class _Ledger(Collector):
         self._service = service
 
     def collect(self) -> Iterator[Metric]:
-        now = totals(self._service)
+        with self._service.db.read() as tx:
+            now = totals(tx)
         jobs = GaugeMetricFamily("fairdraw_jobs", "Jobs, by state", labels=["state"])
         for state in get_args(State):
             jobs.add_metric([state], now.jobs_by_state.get(state, 0))
@@ -28,7 +30,7 @@ class _Ledger(Collector):
         yield GaugeMetricFamily("fairdraw_batches_leased", "Batches that workers hold", now.batches_leased)
         yield CounterMetricFamily("fairdraw_calls", "Model calls", now.calls)
         yield CounterMetricFamily("fairdraw_retries", "Model calls that were retries", now.retries)
-        yield CounterMetricFamily("fairdraw_spend_usd", "Spend on model calls", now.spend_usd)
+        yield CounterMetricFamily("fairdraw_spend_usd", "Spend on model calls", dollars(now.cost))
         yield CounterMetricFamily("fairdraw_lease_expiries", "Leases that ran out", now.lease_expiries)
 
 

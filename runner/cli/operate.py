@@ -90,7 +90,7 @@ def revoke_token(client: Client, id_or_name: str) -> None:
 @options.with_settings
 def backup(settings: "Settings", file: Path) -> None:
     """Copy the ledger to a file, while it is in use."""
-    from runner.ledger.upkeep import backup
+    from runner.ledger.backup import backup
 
     with _open(settings) as service:
         backup(service.db, file)
@@ -102,7 +102,7 @@ def backup(settings: "Settings", file: Path) -> None:
 @options.with_settings
 def restore(settings: "Settings", file: Path) -> None:
     """Fill an empty ledger from a backup."""
-    from runner.ledger.upkeep import restore
+    from runner.ledger.backup import restore
 
     with _open(settings) as service:
         restore(service.db, file)
@@ -117,7 +117,7 @@ def prune(settings: "Settings", days: float | None) -> None:
 
     Scores, verdicts, and the outputs of baselines and references stay.
     """
-    from runner.ledger.upkeep import prune
+    from runner.ledger.retention import prune
 
     days = settings.retention_days if days is None else days
     if days is None:

@@ -15,7 +15,6 @@ from workers.queue import Ticket
 
 ACTIVE = ("queued", "running")
 MOST_DEATHS = 5
-EXPIRIES = "lease expiries"
 
 _b = batches.c
 _LOOK_AHEAD = 16  # batches past those that another job holds up
@@ -163,7 +162,7 @@ def tidy(tx: Transaction, but: Collection[str], lease_seconds: float) -> set[tup
         tx.execute(batches.update().where(_b.id == row.id).values(again))
     if rows:
         _unclaim(tx, [row.id for row in rows])
-        marks.add(tx, EXPIRIES, len(rows))
+        marks.add(tx, marks.EXPIRIES, len(rows))
     tx.execute(batches.delete().where(_stray()))
     return {(row.job, row.run) for row in rows if row.deaths + 1 >= MOST_DEATHS}
 

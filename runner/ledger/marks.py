@@ -1,9 +1,23 @@
-"""Small named numbers."""
+"""Small named numbers, and the totals of the whole fleet."""
+
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
 from runner.ledger.database import Transaction
-from runner.ledger.schema import marks
+from runner.ledger.schema import batches, jobs, marks, spend
+
+EXPIRIES = "lease expiries"
+
+
+class Totals(NamedTuple):
+    jobs_by_state: dict[str, int]
+    batches_waiting: int
+    batches_leased: int
+    calls: int
+    retries: int
+    cost: int
+    lease_expiries: int
 
 
 def get(tx: Transaction, name: str) -> float | None:
@@ -29,3 +43,12 @@ def raise_to(tx: Transaction, name: str, value: float) -> bool:
             marks.update().where(marks.c.name == name, marks.c.value < value).values(value=value)
         ).rowcount
     )
+
+
+def totals(tx: Transaction) -> Totals:
+    count, s = sa.func.count, spend.c
+    states = dict(tx.bulk([jobs.c.state, count()], by=[jobs.c.state]))
+    held = sa.select(count(), count(batches.c.holder)).where(batches.c.side.is_not(None))
+    every, leased = tx.execute(held).one()
+    spent = tx.execute(sa.select(*map(sa.func.sum, (s.calls, s.retries, s.cost)))).one()
+    return Totals(states, every - leased, leased, *(int(each or 0) for each in (*spent, get(tx, EXPIRIES))))

@@ -1,4 +1,8 @@
-"""Bearer tokens. Each holds 256 random bits, so its plain SHA-256 is safe to store."""
+"""Bearer tokens, and browser sessions. Each holds 256 random bits, so its plain SHA-256 is safe to store.
+
+A session's cookie is a random key, and the ledger holds the token sealed with it, so neither alone gives
+the token away. Each request unseals and checks the token, so revoking it ends its sessions.
+"""
 
 import hashlib
 import secrets
@@ -9,8 +13,10 @@ import sqlalchemy as sa
 from runner.errors import Conflict, NotFound, Unauthorized
 from runner.ledger.audit import record
 from runner.ledger.database import Database, Transaction
-from runner.ledger.schema import tokens
+from runner.ledger.schema import sessions, tokens
 from runner.views.tokens import Caller, NewToken, Token, TokenRequest
+
+SESSION_SECONDS = 7 * 24 * 3600
 
 _ID_LENGTH = 12
 _HOLDER = sa.select(tokens.c.name, tokens.c.role, tokens.c.repo).where(
@@ -74,3 +80,33 @@ def _view(row: Any) -> Token:
 
 def _hash(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
+
+def start_session(db: Database, token: str) -> str:
+    key = secrets.token_urlsafe(32)
+    sealed = _flip(token.encode(), key).hex()
+    with db.write() as tx:
+        tx.execute(sa.delete(sessions).where(sessions.c.until <= tx.now))
+        tx.execute(sa.insert(sessions).values(hash=_hash(key), token=sealed, until=tx.now + SESSION_SECONDS))
+    return key
+
+
+def session_token(db: Database, key: str) -> str:
+    with db.read() as tx:
+        sealed = tx.scalar(
+            sa.select(sessions.c.token).where(sessions.c.hash == _hash(key), sessions.c.until > tx.now)
+        )
+    if sealed is None:
+        raise Unauthorized("this session has ended")
+    return _flip(bytes.fromhex(sealed), key).decode()
+
+
+def end_session(db: Database, key: str) -> None:
+    with db.write() as tx:
+        tx.execute(sa.delete(sessions).where(sessions.c.hash == _hash(key)))
+
+
+def _flip(data: bytes, key: str) -> bytes:
+    """Seals and unseals. A key seals one token only, so its stream is a one-time pad."""
+    pad = hashlib.shake_256(key.encode()).digest(len(data))
+    return bytes(left ^ right for left, right in zip(data, pad, strict=True))

@@ -13,7 +13,7 @@ from aiohttp.typedefs import Handler
 
 from runner.errors import BadInput, FairdrawError, Forbidden, Unauthorized
 from runner.ledger import tokens
-from runner.pages import content, sessions
+from runner.pages import content
 from runner.pages.render import Page, headers, render
 from runner.service import Service
 from runner.views.tokens import Caller
@@ -71,7 +71,7 @@ class _Pages:
     async def _show(self, build: Callable[[content.Visit], Page], request: web.Request) -> web.Response:
         def html() -> tuple[str, int]:
             key = request.cookies.get(_cookie(request), "")
-            caller = self._authenticate(sessions.session_token(self._service.db, key))
+            caller = self._authenticate(tokens.session_token(self._service.db, key))
             visit = content.Visit(self._service, caller, request.match_info.get("id", ""), request.query)
             try:
                 page = build(visit)
@@ -105,12 +105,12 @@ class _Pages:
         return await self.admit(request, token, destination)
 
     async def admit(self, request: web.Request, token: str, destination: str) -> web.Response:
-        key = await asyncio.to_thread(sessions.start_session, self._service.db, token)
+        key = await asyncio.to_thread(tokens.start_session, self._service.db, token)
         response = _redirect(destination)
         response.set_cookie(
             _cookie(request),
             key,
-            max_age=sessions.LIFETIME_SECONDS,
+            max_age=tokens.SESSION_SECONDS,
             httponly=True,
             samesite="Lax",  # a link in a pull request must open signed in
             secure=request.headers.get("Origin", "").startswith("https://"),  # also true behind a TLS proxy
@@ -120,7 +120,7 @@ class _Pages:
     async def _sign_out(self, request: web.Request) -> web.Response:
         self._check_origin(request)
         if key := request.cookies.get(_cookie(request)):
-            await asyncio.to_thread(sessions.end_session, self._service.db, key)
+            await asyncio.to_thread(tokens.end_session, self._service.db, key)
         response = _redirect("/sign-in")
         response.del_cookie(_cookie(request))
         return response

@@ -19,7 +19,8 @@ def case_detail(service: Service, job: str, case: str) -> CaseDetail:
         row = finished(jobs.find(tx, job))
         found = read_outcomes(tx, row.id, [storable(case)])
         if not found:
-            raise NotFound(f"job {row.id} has no case {case[:80]!r}")
+            why = "; it is older than `retention_days`, and kept only its changed cases" if row.pruned else ""
+            raise NotFound(f"job {row.id} has no case {case[:80]!r}{why}")
         outcome = found[0]
         before, after = Evidence(tx, row, before=True), Evidence(tx, row)
         requests = blobs.request_bodies(tx, [side.key for side in (outcome.before, outcome.after) if side])

@@ -100,6 +100,9 @@ def _found(facts: OutcomeHead, search: str | None) -> bool:
 
 def _between(tx: Transaction, old: JobRow, new: JobRow) -> list[Outcome]:
     _require_one_instrument(old, new)
+    for job in (old, new):
+        if job.pruned:
+            raise Conflict(f"job {job.id} is older than `retention_days`, so most of its cases are gone")
     before = {each.case: each.after for each in read_outcomes(tx, old.id)}
     found = [
         replace(each, before=before.get(each.case), change="unchanged", listed=None)

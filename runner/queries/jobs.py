@@ -42,6 +42,8 @@ def get_job(service: Service, job: str) -> Job:
 def result_of(tx: Transaction, row: jobs.StoredJob) -> Result:
     """As it was stored, with what has happened to it since."""
     result = _RESULTS[row.kind].model_validate_json(row.result)
+    if row.pruned and not isinstance(result, CalibrationResult):
+        result.notes.append("This job is older than `retention_days`, so only its changed cases are listed.")
     if isinstance(result, EvaluationResult) and row.verdict_key and row.verdict in ("fail", "inconclusive"):
         if made := audit.latest(tx, row.repo, "override", row.verdict_key):
             result.override = Override(by=made.actor, reason=made.reason, at=moment(made.at))

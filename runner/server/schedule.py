@@ -19,8 +19,8 @@ from runner.errors import FairdrawError, Unavailable
 from runner.jobs import history
 from runner.jobs.post import post_job
 from runner.ledger import builds, jobs, marks
+from runner.ledger.retention import prune
 from runner.ledger.spend import DAY
-from runner.ledger.upkeep import prune
 from runner.plan.commits import Revision
 from runner.plan.instrument import configuration_of
 from runner.plan.planner import Planner

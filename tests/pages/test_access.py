@@ -8,8 +8,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestClient as AsyncClient
 from aiohttp.test_utils import TestServer as AsyncServer
 
-from runner.ledger import schema
-from runner.pages import sessions
+from runner.ledger import schema, tokens
 from runner.pages.app import add_pages, local_pages
 from runner.service import Service
 from runner.settings import Settings
@@ -168,18 +167,18 @@ async def test_the_local_link_signs_one_browser_in_once(viewer):
 
 async def test_a_session_expires(viewer, monkeypatch):
     client, link = viewer
-    monkeypatch.setattr(sessions, "LIFETIME_SECONDS", 0)
+    monkeypatch.setattr(tokens, "SESSION_SECONDS", 0)
     [cookie] = (await client.get(link, allow_redirects=False)).cookies.values()
     assert (await client.get("/", headers={"Cookie": f"{cookie.key}={cookie.value}"})).url.path == "/sign-in"
 
 
 def test_a_sign_in_drops_the_expired_sessions(site, monkeypatch):
     with site.service.ledger() as service:
-        live = sessions.start_session(service.db, "live")
+        live = tokens.start_session(service.db, "live")
         with monkeypatch.context() as patch:
-            patch.setattr(sessions, "LIFETIME_SECONDS", -1)
-            sessions.start_session(service.db, "expired")
-        sessions.start_session(service.db, "new")
+            patch.setattr(tokens, "SESSION_SECONDS", -1)
+            tokens.start_session(service.db, "expired")
+        tokens.start_session(service.db, "new")
         with service.db.read() as tx:
             assert tx.scalar(sa.select(sa.func.min(schema.sessions.c.until))) > tx.now
-        assert sessions.session_token(service.db, live) == "live"
+        assert tokens.session_token(service.db, live) == "live"

@@ -1,4 +1,4 @@
-"""Retention, backup and restore."""
+"""Backup and restore."""
 
 import shutil
 import tempfile
@@ -10,37 +10,11 @@ from typing import Any
 import sqlalchemy as sa
 
 from runner.errors import BadInput
-from runner.ledger.batches import ACTIVE
 from runner.ledger.database import Database, Transaction
 from runner.ledger.migrate import migrate, revision_of
-from runner.ledger.schema import REVISION, draws, jobs, metadata, outputs, replies, requests, scores
-from runner.ledger.spend import DAY
+from runner.ledger.schema import REVISION, metadata
 
-_KEYS_A_WRITE = 500
 _ROWS_A_COPY = 500
-
-
-def prune(db: Database, days: float) -> int:
-    """Drop the text of candidates' draws older than `days`. Scores stay. Returns how many were pruned."""
-    r, d = requests.c, draws.c
-    pruned, after = 0, ""
-    while True:
-        with db.write() as tx:
-            page = sa.select(r.key).where(r.key > after).group_by(r.key).order_by(r.key).limit(_KEYS_A_WRITE)
-            keys = list(tx.execute(page.having(sa.func.count(sa.case((r.kept, 1))) == 0)).scalars())
-            if not keys:
-                return pruned
-            after = keys[-1]
-            unfinished = sa.select(jobs.c.id).where(jobs.c.state.in_(ACTIVE))
-            old = (d.created_at < tx.now - days * DAY, ~d.pruned, ~d.errored, d.job.not_in(unfinished))
-            if count := tx.execute(
-                draws.update().where(tx.among(d.key, keys), *old).values(pruned=True)
-            ).rowcount:
-                pruned += count
-                for change in (outputs.delete(), replies.delete(), scores.update().values(reason=None)):
-                    its = change.table.c
-                    gone = sa.exists().where(d.key == its.key, d.slot == its.slot, d.pruned)
-                    tx.execute(change.where(tx.among(its.key, keys), gone))
 
 
 def backup(db: Database, path: Path) -> None:
