@@ -2,7 +2,6 @@
 
 import os
 import tempfile
-import threading
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
@@ -47,7 +46,6 @@ class Service:
         chosen = Path(self._scratch.name) if self._scratch else settings.data_dir
         self.data_dir = (chosen or self.root / ".fairdraw").expanduser().resolve()
         self._mirrors: dict[str, Repository] = {}
-        self._opening = threading.Lock()
 
     def __enter__(self) -> Self:
         return self
@@ -80,12 +78,12 @@ class Service:
         settings = self.repo_settings(repo)
         if repo == self.local_name:
             return self._local
-        with self._opening:
-            if repo not in self._mirrors:
-                self._make_data_dir()
-                folder = self.data_dir / "mirrors" / digest(repo.encode())
-                self._mirrors[repo] = Repository.mirror(settings.url, folder, settings.branch)
-            return self._mirrors[repo]
+        # No lock around this: a new mirror can wait for another process's fetch, and that may hang.
+        if repo not in self._mirrors:
+            self._make_data_dir()
+            folder = self.data_dir / "mirrors" / digest(repo.encode())
+            self._mirrors.setdefault(repo, Repository.mirror(settings.url, folder, settings.branch))
+        return self._mirrors[repo]
 
     def suite_path(self, path: str | Path) -> str:
         """A path as typed in the working folder, from the repository's root."""
