@@ -1,113 +1,135 @@
-"""Measure the gate's error rates on simulated commits. Exits with 1 if a target is missed.
-
-python -m benchmarks.simulate [--trials N] [--rates DIR] [--only TEXT]
-"""
+"""Measure the gate's error rates on simulated commits. Exits with 1 if a target is missed."""
 
 import argparse
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
-from itertools import groupby, product, repeat
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product
 from pathlib import Path
+from statistics import fmean
 from zlib import crc32
 
 import numpy as np
 
-from benchmarks.simulation import cells
-from benchmarks.simulation.cells import Figure
-from benchmarks.simulation.suites import BUILT_IN, EXAMPLE, GRADED, SHOCKED, SMALL, Suite, read_rates
-from benchmarks.simulation.trials import Setting
-from runner.stats.gate import Rule
+from benchmarks.simulation import trials
+from benchmarks.simulation.suites import Variants, broken, generated, read_variants, spread
+from benchmarks.simulation.trials import Attempt
+from runner.stats.sequential import Rule
 
-MAX_REPEATS = 24
-PLAIN = Rule(None, None, MAX_REPEATS)
-AUTO = Rule(None, "auto", MAX_REPEATS)
-USUAL = ((3, 3), (1, 30))
-# Outside the gate's assumptions: its misses are shown in bold and leave the exit code alone.
-KNOWN_LIMIT = "Known limit: a shock that a short floor cannot show"
+AUTO = Rule(threshold=None, tolerance="auto", max_repeats=24, repeats=3)
+SINGLE_LOOK = replace(AUTO, tolerance=None)
+NUMBER = replace(AUTO, tolerance=0.1)
+LEAST_CHANGE = 0.075  # a `changed` set that lost less is shown with no target
 
-Sizes = Sequence[tuple[int, int]]  # first repeats of the candidate and of the baseline
-Measurement = Callable[[Setting, int, np.random.Generator], list[Figure]]
+
+@dataclass(frozen=True)
+class Target:
+    """In percent of the commits not passed, as a mean over the sets."""
+
+    at_least: float = 0
+    at_most: float = 100
+    worst_set: float = 100
+    repeats: float = 100
+
+    def __str__(self) -> str:
+        terms = [
+            f"at least {self.at_least:g}%" * (self.at_least > 0),
+            f"at most {self.at_most:g}%" * (self.at_most < 100),
+            f"no set over {self.worst_set:g}%" * (self.worst_set < 100),
+            f"{self.repeats:g} repeats" * (self.repeats < 100),
+        ]
+        return ", ".join(filter(None, terms))
 
 
 @dataclass(frozen=True)
 class Row:
-    table: str
-    setting: Setting
-    measurements: tuple[Measurement, ...]
+    name: str
+    trial: Callable[[Variants, Rule, np.random.Generator], Attempt]
+    sets: Sequence[Variants]
+    target: Target = Target()
+    rule: Rule = AUTO
 
-    @property
-    def label(self) -> str:
-        return f"{self.setting.suite.name}, {self.setting.repeats} v {self.setting.baseline_repeats}"
-
-    def measure(self, trials: int) -> list[Figure]:
-        # Seeded by name, so a row's figures do not depend on which other rows run.
-        rng = np.random.default_rng(crc32(f"{self.table} {self.label}".encode()))
-        return [figure for measure in self.measurements for figure in measure(self.setting, trials, rng)]
-
-
-def rows(measured_suites: Sequence[Suite]) -> Iterator[Row]:
-    everything = [*BUILT_IN, *measured_suites]
-    noisy = [suite for suite in everything if suite.sd > 0]
-    healthy, both = (cells.healthy,), (cells.healthy, cells.drops)
-    plan: list[tuple[str, Sequence[Suite], Sizes, Rule | None, tuple[Measurement, ...]]] = [
-        ("Tolerance auto", everything, USUAL, AUTO, both),
-        ("No tolerance", everything, ((3, 3), (3, 30), (1, 30), (1, 1)), PLAIN, healthy),
-        ("Saving over a fixed k", noisy, ((1, 30),), AUTO, (cells.saving,)),
-        ("Changed cases", (EXAMPLE, GRADED), ((3, 3), (3, 30)), PLAIN, (cells.changes,)),
-        ("Tolerance as a number", (EXAMPLE, SMALL, GRADED), USUAL, None, both),
-        ("Detectable drop", BUILT_IN, ((3, 3), (3, 30)), PLAIN, (cells.detectable,)),
-        ("A repair after a fail", (EXAMPLE,), USUAL, AUTO, (cells.repair,)),
-    ]
-    for table, suites, all_sizes, rule, measurements in plan:
-        for suite, sizes in product(suites, all_sizes):
-            yield Row(table, Setting(suite, *sizes, rule or _numeric(suite)), measurements)
-    for suite, repeats in (EXAMPLE, 5), (EXAMPLE, 30), (SHOCKED, 30):
-        yield Row("With a floor", Setting(suite, 3, repeats, AUTO, has_floor=True), both)
-    yield Row(KNOWN_LIMIT, Setting(SHOCKED, 3, 5, AUTO, has_floor=True), both)
+    def measure(self, count: int) -> tuple[str, bool]:
+        """The row's line of the table, and whether it meets its target."""
+        rates, repeats = [], []
+        for each in self.sets:
+            # Seeded by name, so that a figure does not depend on which other rows run.
+            rng = np.random.default_rng(crc32(f"{self.name} {each.name}".encode()))
+            attempts = [self.trial(each, self.rule, rng) for _ in range(count)]
+            rates.append(100 * fmean(not attempt.passed for attempt in attempts))
+            repeats.append(fmean(attempt.repeats for attempt in attempts))
+        rate, target = fmean(rates), self.target
+        met = target.at_least <= rate <= target.at_most
+        met = met and max(rates) <= target.worst_set and fmean(repeats) <= target.repeats
+        by_set = f"{min(rates):.1f} to {max(rates):.1f}" if len(rates) > 1 else ""
+        missed = "" if met else " **MISSED**"
+        return f"| {self.name} | {rate:.1f} | {by_set} | {fmean(repeats):.1f} | {target}{missed} |", met
 
 
-def _numeric(suite: Suite) -> Rule:
-    return Rule(None, suite.tolerance, MAX_REPEATS)
-
-
-def _print_table(title: str, measured: Iterator[tuple[Row, list[Figure]]]) -> list[str]:
-    """Print a Markdown table as its rows come, and return the targets that it misses."""
-    misses = []
-    for number, (row, figures) in enumerate(measured):
-        if number == 0:
-            print(f"\n### {title}\n\n| Suite, k v baseline | {' | '.join(f.measure for f in figures)} |")
-            print("|---" * (len(figures) + 1) + "|")
-        values = (f"**{f.value:.2f}**" if f.missed else f"{f.value:.2f}" for f in figures)
-        print(f"| {row.label} | {' | '.join(values)} |", flush=True)
-        misses += [
-            f"{title}: {row.label}: {f.measure} is {f.value:.2f}, over {f.at_most}"
-            for f in figures
-            if f.missed
-        ]
-    return [] if title == KNOWN_LIMIT else misses
+def rows(sets: Sequence[Variants]) -> Iterator[Row]:
+    harmless = [each for each in sets if not each.name.startswith("changed")]
+    passes, caught = Target(at_most=3, worst_set=5, repeats=3.5), Target(at_least=95)
+    for cases in 30, 120, 500:
+        yield Row(f"Harmless edit, {cases} cases", partial(trials.edit, cases=cases), harmless, passes)
+    yield Row("Edit that changes no case, 120 cases", trials.exact_drop, harmless, passes)
+    for points, cases, least in (10, 120, 87), (5, 120, 50), (5, 500, 92):
+        trial = partial(trials.edit, cases=cases, drop=points / 100)
+        yield Row(f"Edit that breaks {points}% of {cases} cases", trial, harmless, Target(least))
+    for each in sets:
+        if each.name.startswith("changed"):
+            loss = float(each.rates[0].mean() - each.rates[1].mean())
+            name = f"`{each.name}`, {100 * loss:.0f} points worse"
+            yield Row(name, trials.whole, [each], caught if loss >= LEAST_CHANGE else Target())
+    for lost, cases in (4, 120), (2, 5):
+        steady = Variants("steady", np.array([np.ones(cases), np.arange(cases) >= lost]))
+        yield Row(f"{lost} of {cases} steady cases broken", trials.whole, [steady], Target(100))
+    for shape in broken, spread:
+        trial = partial(trials.exact_drop, drop=0.1, shape=shape)
+        yield Row(f"`tolerance: 0.1`, drop of 0.1, {shape.__name__}", trial, harmless, caught, NUMBER)
+    trial = partial(trials.exact_drop, drop=0.04)
+    yield Row("`tolerance: 0.1`, drop of 0.04", trial, harmless, Target(at_most=0.5), NUMBER)
+    yield Row("`tolerance: 0.1`, edit that breaks 10%", partial(trials.edit, drop=0.1), harmless, rule=NUMBER)
+    yield Row("No tolerance, harmless edit", trials.edit, harmless, passes, SINGLE_LOOK)
+    yield Row(
+        "No tolerance, edit that breaks 10%", partial(trials.edit, drop=0.1), harmless, rule=SINGLE_LOOK
+    )
+    for (name, rule), shape in product([("`auto`", AUTO), ("No tolerance", SINGLE_LOOK)], [broken, spread]):
+        trial = partial(trials.named_drop, shape=shape)
+        yield Row(f"{name}, the drop that a pass names, {shape.__name__}", trial, harmless, caught, rule)
+    trial = partial(trials.named_drop, attempts=4)
+    yield Row("Four rewordings of a drop of the tolerance", trial, harmless, Target(90))
+    yield Row("Harmless edit after a fail", trials.repair, harmless)
+    yield Row("Five rewordings of a critical case at 30%", trials.critical, harmless[:1], Target(98))
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=4000, help="trials a cell")
-    parser.add_argument("--rates", type=Path, help="a folder of CSV files: case_id,successes,draws")
-    parser.add_argument("--only", default="", help="run the rows whose table or suite name holds this text")
+    parser.add_argument("--trials", type=int, default=2000, help="for each set in each row")
+    parser.add_argument(
+        "--variants",
+        type=Path,
+        help="a folder of CSV files with case_id,variant,successes,draws; "
+        "in those named changed*, the second variant is worse than the first",
+    )
+    parser.add_argument("--only", default="", help="run the rows whose name holds this text")
     options = parser.parse_args()
-    suites = read_rates(options.rates) if options.rates else []
-    if options.rates and not suites:
-        parser.error(f"{options.rates} holds no CSV file")
-    chosen = [row for row in rows(suites) if options.only in f"{row.table} {row.label}"]
+    try:
+        sets = read_variants(options.variants) if options.variants else generated()
+    except ValueError as error:
+        parser.error(str(error))
+    chosen = [row for row in rows(sets) if options.only in row.name and row.sets]
     if not chosen or options.trials < 1:
         parser.error("there is nothing to run")
-    misses = []
+    print("| Commit | Not passed, % | By set | Repeats | Target |\n|---|---|---|---|---|")
+    missed = 0
     with ProcessPoolExecutor() as pool:
-        measured = zip(chosen, pool.map(Row.measure, chosen, repeat(options.trials)), strict=True)
-        for title, table in groupby(measured, key=lambda pair: pair[0].table):
-            misses += _print_table(title, table)
-    print("", *(f"MISSED {miss}" for miss in misses), f"{len(misses)} targets missed", sep="\n")
-    return 1 if misses else 0
+        for line, met in pool.map(partial(Row.measure, count=options.trials), chosen):
+            print(line, flush=True)
+            missed += not met
+    print(f"\n{missed} targets missed")
+    return 1 if missed else 0
 
 
 if __name__ == "__main__":

@@ -1,87 +1,91 @@
-"""Suites whose true per-case scores are known, and the ways a commit can make them worse."""
+"""Suites whose true per-case scores are known under several wordings, and ways to make them worse."""
 
 import csv
-from dataclasses import dataclass, replace
-from math import sqrt
+from collections import defaultdict
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from runner.stats.distributions import Floats
-from runner.stats.sequential import AUTO_LEAST_CASES, AUTO_SDS
 
-GRADE_CONCENTRATION = 8.0
+Pair = tuple[Floats, Floats]  # each case's chance of passing, before and after an edit
 
 
 @dataclass(frozen=True)
-class Suite:
+class Variants:
     name: str
-    chances: Floats  # that a draw scores above 0
-    grades: Floats | None = None  # the mean of such a draw's beta-distributed score; without, it is 1
-    shock: Floats | None = None  # the sd, for each case, of a shift that a whole repeat shares
+    rates: Floats  # variants x cases
 
-    @property
-    def means(self) -> Floats:
-        return self.chances if self.grades is None else self.chances * self.grades
-
-    @property
-    def sd(self) -> float:
-        """Of one repeat's mean."""
-        grades = np.ones_like(self.chances) if self.grades is None else self.grades
-        squares = self.chances * (grades**2 + grades * (1 - grades) / (GRADE_CONCENTRATION + 1))
-        common = 0.0 if self.shock is None else float(self.shock.mean())
-        return sqrt(float((squares - self.means**2).sum()) / len(grades) ** 2 + common**2)
-
-    @property
-    def tolerance(self) -> float:
-        """What `auto` would be if the sd were known."""
-        return max(AUTO_SDS * self.sd, AUTO_LEAST_CASES / len(self.chances))
-
-    def draw(self, rng: np.random.Generator, repeats: int) -> Floats:
-        """A (repeats x cases) array of scores."""
-        chances = self.chances
-        if self.shock is not None:
-            chances = chances + rng.normal(size=(repeats, 1)) * self.shock
-        shape = repeats, len(self.chances)
-        scores = (rng.random(shape) < chances).astype(float)
-        if self.grades is not None:
-            high = GRADE_CONCENTRATION * self.grades
-            scores *= rng.beta(high, GRADE_CONCENTRATION - high, shape)
-        return scores
-
-    def spread(self, drop: float) -> "Suite":
-        """Every draw of every case gets the same chance of turning to 0."""
-        return replace(self, chances=self.chances * max(0.0, 1 - drop / self.means.mean()))
-
-    def broken(self, drop: float) -> "Suite":
-        """The best cases always score 0, and one more does so often enough to make up the drop."""
-        best = np.argsort(-self.means, kind="stable")
-        means = self.means[best]
-        still_to_lose = drop * len(means) - (np.cumsum(means) - means)
-        chances = self.chances.copy()
-        chances[best] *= 1 - np.clip(still_to_lose / np.maximum(means, 1e-12), 0, 1)
-        return replace(self, chances=chances)
+    def equal_pair(self, cases: int, rng: np.random.Generator) -> Pair:
+        """Two variants, with each case's sides swapped at random, so that neither side is the better."""
+        known = self.rates.shape[1]
+        two = self.rates[rng.choice(len(self.rates), 2, replace=False)]
+        first, second = two[:, rng.choice(known, cases, replace=cases > known)]
+        swapped = rng.random(cases) < 0.5
+        return np.where(swapped, second, first), np.where(swapped, first, second)
 
 
-def _binary(name: str, right: int, wrong: int, unstable: Floats) -> Suite:
-    return Suite(name, np.concatenate([np.ones(right), np.zeros(wrong), unstable]))
+def broken(rates: Floats, drop: float, rng: np.random.Generator) -> Floats:
+    """Random cases always fail, and one more does so often enough to make up the drop."""
+    order = rng.permutation(len(rates))
+    still_to_lose = drop * len(rates) - (np.cumsum(rates[order]) - rates[order])
+    after = rates.copy()
+    after[order] -= np.clip(still_to_lose, 0, rates[order])
+    return after
 
 
-EXAMPLE = _binary("example-120", 90, 8, np.linspace(0.286, 0.87, 22))  # mean 0.856, sd 0.018
-# The unstable cases move together, which doubles the variance.
-SHOCKED = replace(EXAMPLE, name="shocked-120", shock=0.1 * (EXAMPLE.chances % 1 > 0))
-SMALL = _binary("small-15", 10, 1, np.array([0.4, 0.6, 0.8, 0.9]))
-LARGE = _binary("large-2000", 1200, 100, np.linspace(0.02, 0.999, 700) ** 0.35)
-GRADED = Suite("graded-120", np.ones(120), grades=np.linspace(0.55, 0.95, 120))
-STEADY = _binary("steady-120", 120, 0, np.array([]))
-BUILT_IN = (EXAMPLE, SMALL, LARGE, GRADED, STEADY)
+def spread(rates: Floats, drop: float, _: np.random.Generator) -> Floats:
+    """Every draw of every case gets the same chance of failing."""
+    return rates * max(0.0, 1 - drop / float(rates.mean()))
 
 
-def read_rates(folder: Path) -> list[Suite]:
-    """A suite for each CSV file with the columns `successes` and `draws`."""
-    suites = []
-    for path in sorted(folder.glob("*.csv")):
-        with path.open(newline="") as file:
-            rates = [int(row["successes"]) / int(row["draws"]) for row in csv.DictReader(file)]
-        suites.append(Suite(path.stem, np.array(rates)))
-    return suites
+def generate(name: str, mean: float, unstable: float, redrawn: float, loss: float = 0.0) -> Variants:
+    """Each variant gives a share `redrawn` of the cases a fresh rate. The second is `loss` worse."""
+    rng = np.random.default_rng(list(name.encode()))
+    shape = 4, 800
+    steady = rng.random(shape) < (mean - unstable / 2) / (1 - unstable)
+    fresh = np.where(rng.random(shape) < unstable, rng.integers(1, 10, shape) / 10, steady)
+    rates = np.where(rng.random(shape) < redrawn, fresh, fresh[0])[1:]
+    if loss:
+        rates[1] = broken(rates[1], loss + float(rates[1].mean() - rates[0].mean()), rng)
+    return Variants(name, rates)
+
+
+def generated() -> list[Variants]:
+    """Sets with about the means, unstable cases and reshuffling that real models have shown."""
+    return [
+        generate("harmless-noisy", 0.76, 0.30, 0.07),
+        generate("harmless-hard", 0.51, 0.20, 0.03),
+        generate("harmless-calm", 0.85, 0.10, 0.07),
+        generate("harmless-restless", 0.69, 0.0, 0.22),
+        generate("harmless-steady", 0.63, 0.0, 0.07),
+        generate("harmless-easy", 0.97, 0.0, 0.15),
+        generate("changed-noisy", 0.64, 0.5, 0.3, loss=0.18),
+        generate("changed-calm", 0.42, 0.15, 0.2, loss=0.08),
+    ]
+
+
+def read_variants(folder: Path) -> list[Variants]:
+    """One set for each CSV file with the columns `case_id`, `variant`, `successes` and `draws`."""
+    paths = sorted(folder.glob("*.csv"))
+    if not paths:
+        raise ValueError(f"{folder} holds no CSV file")
+    return [_read(path) for path in paths]
+
+
+def _read(path: Path) -> Variants:
+    by_variant: dict[str, dict[str, float]] = defaultdict(dict)
+    with path.open(newline="", encoding="utf-8-sig") as file:
+        reader = csv.DictReader(file)
+        try:
+            for row in reader:
+                by_variant[row["variant"]][row["case_id"]] = int(row["successes"]) / int(row["draws"])
+        except (KeyError, TypeError, ValueError, ZeroDivisionError):
+            raise ValueError(
+                f"{path}, line {reader.line_num}: expected case_id,variant,successes,draws"
+            ) from None
+    cases = sorted(set.intersection(*map(set, by_variant.values()))) if len(by_variant) > 1 else []
+    if not cases:
+        raise ValueError(f"{path}: it needs two variants with the same cases")
+    return Variants(path.stem, np.array([[rates[case] for case in cases] for rates in by_variant.values()]))

@@ -18,7 +18,8 @@ from benchmarks.speed.workloads import LARGE, SMALL, Workload
 from runner.ledger.schema import jobs, outcomes
 from runner.stats.changes import classify
 from runner.stats.estimate import compare
-from runner.stats.gate import Rule, decide
+from runner.stats.gate import decide
+from runner.stats.sequential import Rule
 from runner.stats.tally import Tally
 from tests.support.project import Project
 from tests.support.servers import Postgres, Redis
@@ -101,16 +102,7 @@ def statistics(_):
         candidate, baseline = map(Tally.of, sides)
         none = np.zeros(len(rates), dtype=bool)
         rule = Rule(0.4, "auto", 24)
-        decide(
-            candidate,
-            baseline,
-            shared=none,
-            critical=none,
-            rule=rule,
-            floor=None,
-            earlier_drops=[],
-            baseline_can_draw=True,
-        )
+        decide(candidate, baseline, shared=none, critical=none, rule=rule)
         compare(candidate, baseline, none)
         classify(candidate, baseline, none)
 

@@ -16,7 +16,7 @@ from runner.ci.context import GITHUB_API
 from runner.ci.rest import PAGE, RestClient
 from runner.ci.views import FlippingCase, FlipRate
 from runner.errors import BadInput, NotFound, Unavailable
-from runner.stats.rates import wilson
+from runner.stats.distributions import wilson
 
 DEFAULT_DAYS = 60
 MAX_DAYS = 400

@@ -18,7 +18,7 @@ from runner.reports.junit import to_junit
 from runner.reports.markdown import to_markdown
 from runner.reports.model import DIFF_LIMIT, build_report, diff_filter
 from runner.reports.text import one_line, plain
-from runner.reports.wording import count, dollars, moment, percent, score, short, signed, words
+from runner.reports.wording import can_miss, count, dollars, moment, percent, score, short, signed, words
 from runner.views.jobs import CaseDetail, CaseDiff, Diff, Job, JobList
 from runner.views.suites import (
     AuditLog,
@@ -89,11 +89,12 @@ def _estimate(found: Estimate) -> None:
             ["Budget", "none" if found.budget_usd is None else dollars(found.budget_usd)],
         ]
     )
-    drops = sorted(found.detectable_drop_by_repeats.items())
+    if found.detectable_drop:
+        _lines("", can_miss(found.detectable_drop))
     _listing(
-        f"What the gate can detect, from {'a stale' if found.floor_stale else 'the'} noise floor",
-        ["Repeats", "Drop caught 95% of the time"],
-        [[str(repeats), score(drop)] for repeats, drop in drops],
+        "The cases that a tolerance needs",
+        ["Tolerance", "Cases"],
+        [[f"{tolerance:g}", f"{cases:,}"] for tolerance, cases in found.cases_for_tolerance.items()],
     )
     _notes(found.notes)
 

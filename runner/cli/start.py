@@ -24,7 +24,7 @@ scorers:
   - {{type: contains, value: "{{{{ answer }}}}"}}
 repeats: 3
 gate:
-  tolerance: auto                   # draws until a drop of 1.5 single-run sds would be caught
+  tolerance: auto                   # catches the least drop that this suite can tell from noise
 """
 _CASES = """\
 {"id": "capital-france", "question": "What is the capital of France?", "answer": "Paris"}

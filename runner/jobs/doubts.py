@@ -6,8 +6,7 @@ from runner.jobs.measures import Pairing
 from runner.jobs.offsets import Offsets
 from runner.jobs.stage import Stage
 from runner.plan.model import BASELINE, CANDIDATE, CROSS, OLD_INSTRUMENT
-from runner.stats.estimate import Comparison
-from runner.stats.offset import exceeds_noise
+from runner.stats.estimate import Difference, exceeds_noise
 
 _TOGETHER = "The target and the scorers changed together"
 
@@ -18,7 +17,7 @@ class Doubt(NamedTuple):
 
 
 def doubt(
-    stage: Stage, baseline: Pairing | None, compared: Comparison | None, offsets: Offsets
+    stage: Stage, baseline: Pairing | None, compared: Difference | None, offsets: Offsets
 ) -> Doubt | None:
     if case := stage.unscored_critical(CANDIDATE):
         return Doubt(
@@ -49,7 +48,7 @@ def _absent_baseline(stage: Stage, baseline: Pairing) -> Doubt | None:
     return None
 
 
-def _changed_together(stage: Stage, compared: Comparison, offsets: Offsets) -> Doubt | None:
+def _changed_together(stage: Stage, compared: Difference, offsets: Offsets) -> Doubt | None:
     """New scorers could hide what a new target does. A judge's silent move is not the commit's doing."""
     advice = "merge the two changes separately"
     for moved in offsets.on_both_sides():

@@ -1,6 +1,7 @@
 """An evaluation: draw what the gate asks for, then give the verdict, or repeat the one already given."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
@@ -8,17 +9,18 @@ from typing import Any
 import numpy as np
 
 from runner.jobs import history, outcomes
-from runner.jobs.doubts import doubt
+from runner.jobs.doubts import Doubt, doubt
 from runner.jobs.measures import Measures
 from runner.jobs.offsets import Offsets
-from runner.jobs.reasons import Evidence, explain
+from runner.jobs.reasons import Grounds, explain
 from runner.jobs.stage import Conclusion, Need, NoResult, Stage
 from runner.ledger.blobs import key_of
 from runner.plan.instrument import configuration_of
 from runner.plan.model import BASELINE, BRIDGE, CANDIDATE, CROSS, OLD_INSTRUMENT, REFERENCE, Row
-from runner.stats.distributions import Ints
-from runner.stats.estimate import compare, estimate
-from runner.stats.gate import Decision, Rule, decide
+from runner.stats.distributions import ROUNDING, Ints
+from runner.stats.estimate import Difference, compare
+from runner.stats.gate import Failures, GateResult, decide
+from runner.stats.sequential import Rule
 from runner.views.results import Changes, Decided, EvaluationResult, FloorSummary
 
 
@@ -29,7 +31,7 @@ def advance(stage: Stage) -> list[Need] | Conclusion:
     if not any(map(stage.problem, OLD_INSTRUMENT)) and (needs := stage.needs(OLD_INSTRUMENT, 0)):
         return needs
     evaluation = _Evaluation(stage)
-    ruling = history.ruling(stage.tx, evaluation.key)
+    ruling = evaluation.stored_ruling()
     if ruling is None:
         decision = evaluation.decide()
         if decision and decision.verdict is None:
@@ -49,6 +51,7 @@ class _Evaluation:
         names = [CANDIDATE] if self.plan.on_trusted or not self.baseline else [CANDIDATE, BASELINE]
         configurations = [configuration_of(self.plan.sides[name], self.plan.epoch) for name in names]
         found = history.floors(stage.tx, stage.job.repo, stage.job.suite, configurations, stage.pins)
+        found = [each for each in found if not each.unconfirmed]
         self.stored_floor = found[0] if found else None
         # A spread beyond the formula outlasts a change of target. On another instrument it means nothing.
         alike = found and found[0].summary["instrument"] == self.measures.instrument.id
@@ -77,24 +80,45 @@ class _Evaluation:
         )
 
     @cached_property
+    def excused_key(self) -> str:
+        """For a pass despite what the baseline fails too, which must not carry over to the trusted branch."""
+        return key_of(self.key, "excused")
+
+    def stored_ruling(self) -> dict[str, Any] | None:
+        excused = None if self.plan.on_trusted else history.ruling(self.stage.tx, self.excused_key)
+        return excused or history.ruling(self.stage.tx, self.key)
+
+    @cached_property
     def earlier(self) -> list[dict[str, Any]]:
         return history.earlier_rulings(self.stage, self.key)
 
-    def decide(self) -> Decision | None:
-        if self.plan.exempt:
+    def _earlier_failures(self) -> Failures:
+        cases = {case for ruling in self.earlier for case in ruling.get("failed_critical", ())}
+        return Failures(
+            [ruling["drop"] for ruling in self.earlier if ruling["drop"]],
+            any(ruling.get("under_threshold") for ruling in self.earlier),
+            [index for index, row in enumerate(self.measures.rows) if row.case in cases],
+        )
+
+    def decide(self) -> GateResult | None:
+        plan, change = self.plan, self.offsets.change
+        if plan.exempt:
             return None
+        # What the baseline fails only under this commit's stricter scorers is the commit's doing.
+        stricter = plan.baseline_parts != plan.candidate.parts and change and (change.offset or 0) < -ROUNDING
         return decide(
             self.measures.tally,
             self.baseline.tally if self.baseline else None,
             shared=self.baseline.shared if self.baseline else np.zeros_like(self.critical),
             critical=self.critical,
-            rule=Rule(self.plan.threshold, self.plan.tolerance, self.plan.max_repeats),
+            rule=Rule(plan.threshold, plan.tolerance, plan.max_repeats, plan.repeats),
             floor=self.floor,
-            earlier_drops=[ruling["drop"] for ruling in self.earlier if ruling["drop"]],
+            earlier=self._earlier_failures(),
             baseline_can_draw=not self.stage.problem(BASELINE),
+            may_excuse=not (plan.on_trusted or stricter),
         )
 
-    def needs(self, decision: Decision) -> list[Need]:
+    def needs(self, decision: GateResult) -> list[Need]:
         asked: list[tuple[str, Sequence[Row | None], Ints]] = [
             (CANDIDATE, self.measures.rows, decision.more_candidate)
         ]
@@ -110,54 +134,81 @@ class _Evaluation:
             raise NoResult("the gate asks for more draws than a job may use")
         return needs
 
-    def rule(self, decision: Decision | None) -> dict[str, Any]:
+    def rule(self, decision: GateResult | None) -> dict[str, Any]:
         """The verdict, with all that must read the same whenever it is repeated."""
         measures, job = self.measures, self.stage.job
-        whole = estimate(measures.tally, self.floor)
+        mean, cases = float(measures.tally.mean.mean()), [row.case for row in measures.rows]
         compared = None
         if self.baseline and self.baseline.tally.n.any():
             compared = compare(measures.tally, self.baseline.tally, self.baseline.shared, self.floor)
-        change, doubted = self.offsets.change, doubt(self.stage, self.baseline, compared, self.offsets)
-        failed = (
-            []
-            if decision is None
-            else [measures.rows[i].case for i in np.flatnonzero(decision.failed_critical)]
+        change = self.offsets.change
+        doubted = doubt(self.stage, self.baseline, compared, self.offsets) or self._measures_nothing(compared)
+        verdict, reason = explain(
+            Grounds(
+                self.plan,
+                decision,
+                cases,
+                measures.tally.mean.tolist(),
+                mean,
+                compared,
+                self.changes,
+                self._broken(),
+                change.offset if change else None,
+                doubted.reason if doubted else None,
+            )
         )
-        evidence = Evidence(
-            self.plan,
-            decision,
-            whole,
-            compared,
-            self.changes,
-            change.offset if change else None,
-            doubted.reason if doubted else None,
-            failed,
-        )
-        verdict, reason, drop = explain(evidence)
-        key = self.key
+        failed, excused = (decision.failed, decision.excused) if decision else (Failures(), Failures())
+        key = self.excused_key if excused.threshold or excused.critical else self.key
         if doubted and not doubted.lasting and reason == doubted.reason:
             # Under a key of its own, it keeps its override and does not stand in a real verdict's way.
-            key = key_of(key, reason)
+            key = key_of(self.key, reason)
             if earlier := history.ruling(self.stage.tx, key):
                 return earlier
         decided = Decided(
             job=job.id,
             sha=job.sha,
             verdict=verdict,
-            mean=whole.mean,
+            mean=mean,
             delta=compared and compared.delta,
             repeats=int(measures.tally.drawn.min()),
             at=datetime.fromtimestamp(self.stage.tx.now, UTC),
         )
+        # An edit of a few cases says little of what other edits will do.
+        broad = self.baseline and self.baseline.shared.mean() <= 0.5
         return {
             "decided": decided.model_dump(mode="json"),
             "key": key,
             "reason": reason,
-            "drop": drop,
-            "tolerance": decision and decision.tolerance,
-            "detectable_drop": evidence.detectable_drop,
+            "drop": failed.drops[0] if failed.drops else None,
+            "under_threshold": failed.threshold,
+            "failed_critical": [cases[index] for index in failed.critical],
+            "tolerance": decision and decision.comparison.tolerance,
+            "detectable_drop": compared and ((decision and decision.comparison.detectable_drop) or 0.0),
             "threshold_in_noise": bool(decision and decision.threshold_in_noise),
+            "noise": asdict(decision.noise) if decision and decision.noise and broad else None,
         }
+
+    def _measures_nothing(self, compared: Difference | None) -> Doubt | None:
+        """Scores that could not have shown a regression."""
+        if self.measures.no_whole_output():
+            return Doubt(
+                "Every output is empty or cut off, so nothing was measured: read one with `fairdraw show`. "
+                "If the model ran out of tokens, raise `max_tokens` in the target's `params`."
+            )
+        if compared and max(compared.baseline_mean, self.measures.tally.mean.max()) < ROUNDING:
+            return Doubt(
+                "Every case scores 0, in the baseline too, so no drop could show: "
+                "read an output with `fairdraw show`, and repair the target or the scorers."
+            )
+        return None
+
+    def _broken(self) -> list[str]:
+        worse = [
+            each
+            for each in self.outcomes
+            if each.change in ("degraded", "newly_erroring") and not each.quarantined
+        ]
+        return [each.case for each in sorted(worse, key=outcomes.Outcome.rank)]
 
     @cached_property
     def outcomes(self) -> list[outcomes.Outcome]:
@@ -190,7 +241,7 @@ class _Evaluation:
             changes=self.changes,
             verdict=decided.verdict,
             reason=ruling["reason"],
-            final=self.stage.final and ruling["key"] == self.key,
+            final=self.stage.final and self._lasting(ruling),
             decided=decided,
             detectable_drop=ruling["detectable_drop"],
             threshold=plan.threshold,
@@ -206,7 +257,7 @@ class _Evaluation:
         )
         summary = measures.summary() | {
             "ruling": ruling,
-            "afresh": ruling["key"] != self.key
+            "afresh": not self._lasting(ruling)
             or BASELINE in self.stage.memory.spared,  # a re-post tries again
             "stderr": result.stderr,
             "offset": result.instrument_offset,
@@ -214,6 +265,9 @@ class _Evaluation:
             "reference": reference and reference.model_dump(include={"sha", "mean", "delta", "problem"}),
         }
         return Conclusion(result, summary, outcomes.to_rows(self.stage.job.id, self.outcomes), ruling["key"])
+
+    def _lasting(self, ruling: dict[str, Any]) -> bool:
+        return ruling["key"] in (self.key, self.excused_key)
 
     def _floor_summary(self, delta: float | None) -> FloorSummary | None:
         stored = self.stored_floor
@@ -230,7 +284,7 @@ class _Evaluation:
         stage, notes = self.stage, []
         if not stage.final:
             notes.append("This result is not final: its ledger is thrown away, so running again draws again.")
-        if ruling["key"] != self.key:
+        if not self._lasting(ruling):
             notes.append("This verdict is not final: posting again tries what could not be measured.")
         elif decided.job != stage.job.id:
             notes.append(

@@ -4,13 +4,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict
 from itertools import pairwise
-from math import hypot
+from math import sqrt
 
 import numpy as np
 
 from runner.jobs import history, outcomes
 from runner.jobs.measures import Measures
 from runner.jobs.readings import Reading, cost_of_a_draw, moments
+from runner.jobs.sensitivity import recent_edits, sensitivity
 from runner.jobs.stage import Conclusion, Need, Stage
 from runner.ledger import draws
 from runner.ledger.database import chunks
@@ -22,6 +23,11 @@ from runner.views.results import Alert, Bin, FloorResult, UnstableCase
 
 _UNSTABLE_SHOWN = 100
 _DRIFT_Z = 3.0  # an alert a day would be ignored, so this is stricter than an interval
+_JUMP = 2.0  # times the expected sd
+_UNCONFIRMED = (
+    "The gate uses neither this floor nor its outputs. If the change is real, "
+    "`fairdraw noise-floor` or the next scheduled floor will confirm it."
+)
 
 
 def advance(stage: Stage) -> list[Need] | Conclusion:
@@ -92,8 +98,16 @@ def _scores(stage: Stage, measures: Measures) -> Floats:
 def _conclude(stage: Stage, measures: Measures, again: Sequence[Row]) -> Conclusion:
     job, summary = stage.job, measures.summary()
     earlier = history.floors(stage.tx, job.repo, job.suite, [summary["configuration"]], stage.pins)
-    earlier_means = [mean for each in earlier if not each.stale for mean in each.summary["repeat_means"]]
+    fitting = [each for each in earlier if not each.stale]
+    confirmed = [each for each in fitting if not each.unconfirmed]
+    earlier_means = [mean for each in confirmed for mean in each.summary["repeat_means"]]
     found = noise_floor(_scores(stage, measures), _judge_variance(stage, measures, again), earlier_means)
+    jump = _jump(found, confirmed[0] if confirmed else None)
+    unconfirmed = bool(jump) and not (fitting and fitting[0].unconfirmed)
+    detects = sensitivity(
+        recent_edits(stage.tx, job.repo, job.suite), (found.floor, len(measures.rows)), **summary["gate"]
+    )
+    assert detects
     reference = None
     if REFERENCE in stage.plan.sides:
         reference = history.with_last_figures(
@@ -101,19 +115,27 @@ def _conclude(stage: Stage, measures: Measures, again: Sequence[Row]) -> Conclus
         )
     bins = zip(pairwise(found.histogram.edges), found.histogram.counts, strict=True)
     result = FloorResult(
-        **measures.fields(found.floor),
+        **measures.fields(found.floor, detects.notes),
         sd=found.sd,
         histogram=[Bin(low=low, high=high, count=count) for (low, high), count in bins],
-        detectable_drop_by_repeats=found.detectable_drops,
+        detectable_drop=detects.detectable_drop,
+        detectable_drop_by_repeats=detects.by_repeats,
+        cases_for_tolerance=detects.cases_for_tolerance,
         unstable=_unstable(stage, measures, found),
         unstable_cases=int(np.count_nonzero(found.case_variances)),
         judge_share=found.judge_share or 0.0,
         reference=reference,
         alerts=[],
     )
-    result.alerts = _alerts(stage, result, earlier)
+    if jump:
+        effect = (
+            _UNCONFIRMED if unconfirmed else "The floor before it jumped too, so the gate now uses this one."
+        )
+        result.alerts.append(Alert(kind="drift", message=f"{jump} {effect}"))
+    result.alerts += _alerts(stage, result, earlier)
     summary |= {
         "afresh": True,
+        "unconfirmed": unconfirmed,
         "floor": asdict(found.floor),
         "repeat_means": found.repeat_means,
         "stderr": result.stderr,
@@ -124,6 +146,19 @@ def _conclude(stage: Stage, measures: Measures, again: Sequence[Row]) -> Conclus
     }
     seen = outcomes.seen(stage.plan.candidate.rows, stage.readings(CANDIDATE))
     return Conclusion(result, summary, outcomes.to_rows(job.id, outcomes.outcomes_of(stage.plan, {}, seen)))
+
+
+def _jump(found: NoiseFloor, last: history.StoredFloor | None) -> str | None:
+    """How the floor differs from the last confirmed one, or with none, from what its own cases explain."""
+    if last:
+        # A spoiled floor's own spread would hide its jump, so the earlier floor's stands for both.
+        stderr = last.floor.sd * sqrt(1 / last.floor.repeats + 1 / found.floor.repeats)
+        if abs(found.mean - last.mean) > _DRIFT_Z * stderr:
+            return f"The mean moved from {last.mean:.3f} to {found.mean:.3f} with no change to the suite."
+    expected = last.floor.sd if last else found.formula_sd
+    if found.sd > _JUMP * expected:
+        return f"A single run's sd is {found.sd:.3f}, where about {expected:.3f} was expected."
+    return None
 
 
 def _unstable(stage: Stage, measures: Measures, found: NoiseFloor) -> list[UnstableCase]:
@@ -146,13 +181,6 @@ def _alerts(stage: Stage, result: FloorResult, earlier: Sequence[history.StoredF
     reference, last = result.reference, max(earlier, key=lambda floor: floor.finished_at, default=None)
     if reference and reference.delta and reference.stderr and -reference.delta > _DRIFT_Z * reference.stderr:
         alerts.append(Alert(kind="drift", message=f"The mean is {-reference.delta:.3f} below the reference."))
-    if (
-        last
-        and not last.stale
-        and abs(result.mean - last.mean) > _DRIFT_Z * hypot(result.stderr, last.summary["stderr"])
-    ):
-        message = f"The mean moved from {last.mean:.3f} to {result.mean:.3f} with no change to the suite."
-        alerts.append(Alert(kind="drift", message=message))
     for model in result.builds:
         build = stage.builds[model]
         if build.previous and build.since >= (last.finished_at if last else 0):

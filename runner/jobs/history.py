@@ -13,7 +13,7 @@ from runner.ledger.database import Transaction
 from runner.ledger.schema import jobs as jobs_table
 from runner.ledger.schema import verdicts
 from runner.plan.model import REFERENCE
-from runner.stats.noise import Floor
+from runner.stats.tally import Floor
 from runner.views.results import Comparison
 
 _j = jobs_table.c
@@ -31,6 +31,10 @@ class StoredFloor:
     @property
     def floor(self) -> Floor:
         return Floor(**self.summary["floor"])
+
+    @property
+    def unconfirmed(self) -> bool:
+        return bool(self.summary.get("unconfirmed"))
 
 
 def floors(

@@ -13,14 +13,17 @@ import orjson
 
 from runner.jobs.readings import NOTHING, Reading, tally
 from runner.jobs.stage import NoResult, Stage
-from runner.ledger.draws import count_cut_off
+from runner.ledger.database import chunks
+from runner.ledger.draws import count_cut_off, outputs
 from runner.plan.instrument import configuration_of, instrument_of
 from runner.plan.model import BASELINE, CANDIDATE, Row
-from runner.stats.distributions import Mask
+from runner.stats.distributions import ROUNDING, Mask
 from runner.stats.estimate import compare, estimate
-from runner.stats.noise import Floor
-from runner.stats.tally import Tally
+from runner.stats.sequential import DEFAULT_REPEATS
+from runner.stats.tally import Floor, Tally
 from runner.views.results import Comparison, Quarantined
+
+_CASES_A_READ = 100  # outputs can be large
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,7 @@ class Measures:
             raise NoResult(f"no case has a score. {stage.unscored_example(CANDIDATE)}".strip())
         self.readings = [readings[row.case] for row in self.rows]
         self.tally = tally(self.readings)
+        self.gate_repeats = plan.repeats if plan.kind == "evaluate" else DEFAULT_REPEATS
         self.instrument = instrument_of(plan.candidate, stage.pins)
 
     @cached_property
@@ -79,6 +83,23 @@ class Measures:
         models = self.stage.plan.candidate.models or self.target_builds
         moves = (self.stage.builds[model].moves for model in models if model in self.stage.builds)
         return 1 + self.stage.plan.epoch + sum(moves)
+
+    def no_whole_output(self) -> bool:
+        """Whether all outputs are empty or cut off. Cutting is no fault if some case scores in full."""
+        cutting_hurts = self.tally.mean.max() < 1 - ROUNDING
+        rows = list(zip(self.rows, self.readings, strict=True))
+        # The first case nearly always settles it.
+        for part in [rows[:1], *chunks(rows[1:], _CASES_A_READ)]:
+            slots = {(row.key, slot) for row, reading in part for slot in reading.scores}
+            found = outputs(self.stage.tx, slots)
+            for slot in slots:
+                output = found.get(slot)
+                if output is None or output.get("error") or output.get("tool_calls") or output.get("context"):
+                    return False
+                cut_off = output.get("finish_reason") == "length"
+                if output.get("text", "").strip() and not (cut_off and cutting_hurts):
+                    return False
+        return True
 
     def pair(self, side: str) -> Pairing:
         by_case = {row.case: row for row in self.stage.plan.sides[side].rows}
@@ -129,6 +150,12 @@ class Measures:
             "builds": self.builds,
             "pins": window.pins,
             "window": window.size,
+            "without": window.without,
+            "gate": {
+                "cases": len(self.rows),
+                "tolerance": self.stage.plan.tolerance,
+                "repeats": self.gate_repeats,
+            },
             "panels": [list(map(list, panel)) for panel in self.stage.plan.panels],
             "instrument": self.instrument.id,
             "configuration": configuration_of(self.stage.plan.candidate, self.stage.plan.epoch),

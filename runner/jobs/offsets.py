@@ -10,7 +10,7 @@ from runner.jobs.readings import NOTHING, Reading, moments
 from runner.jobs.stage import Stage
 from runner.plan.instrument import differences
 from runner.plan.model import BASELINE, BRIDGE, CANDIDATE, CROSS
-from runner.stats.offset import Offset, offset
+from runner.stats.estimate import Offset, offset
 from runner.stats.tally import Tally
 from runner.views.results import InstrumentChange
 

@@ -1,11 +1,11 @@
 """The verdict's one sentence."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from math import ceil
 
 from runner.plan.model import Plan
-from runner.stats.estimate import Comparison, Estimate
-from runner.stats.gate import Decision
+from runner.stats.estimate import Difference
+from runner.stats.gate import CRITICAL_MEAN, GateResult
 from runner.views.base import Verdict
 from runner.views.results import Changes
 
@@ -15,94 +15,87 @@ _NAMED_CASES = 3
 
 
 @dataclass(frozen=True, slots=True)
-class Evidence:
+class Grounds:
     plan: Plan
-    decision: Decision | None  # None for a commit that changes nothing measured
-    whole: Estimate
-    compared: Comparison | None
+    gate: GateResult | None  # None for a commit that changes nothing measured
+    cases: Sequence[str]  # in the order of the gate's indices
+    case_means: Sequence[float]
+    mean: float
+    compared: Difference | None
     changes: Changes
+    broken: Sequence[str]  # the cases that got worse, worst first
     offset: float | None
     doubt: str | None  # why it cannot pass, though nothing fails
-    failed_critical: list[str]
-
-    @property
-    def detectable_drop(self) -> float | None:
-        """The sequential rule is built to catch the tolerance. The comparison's figure is for one look."""
-        if self.decision and self.decision.cause == "within_tolerance":
-            return self.decision.tolerance
-        return self.compared.detectable_drop if self.compared else None
 
 
-def explain(evidence: Evidence) -> tuple[Verdict, str, float | None]:
-    """The verdict, its reason, and for a fail, the drop that later candidates must show to be gone."""
-    decision, compared = evidence.decision, evidence.compared
-    if decision is None:
-        return "pass", "This commit changes nothing that the suite measures.", None
-    assert decision.verdict
-    if decision.verdict == "fail":
-        shortfall = (evidence.plan.threshold or 0) - evidence.whole.mean
-        drop = max(-compared.delta if compared else 0, shortfall, 1 / len(evidence.plan.cases))
-        return "fail", f"{_failure(evidence, decision)}.", drop
-    if evidence.doubt:
-        return "inconclusive", evidence.doubt, None
-    return decision.verdict, f"{_no_failure(evidence, decision)}{_churn(evidence)}.", None
+def explain(grounds: Grounds) -> tuple[Verdict, str]:
+    gate = grounds.gate
+    if gate and gate.verdict == "fail":
+        return "fail", f"{_failure(grounds, gate)}."
+    if grounds.doubt:
+        return "inconclusive", grounds.doubt
+    if gate is None:
+        return "pass", "This commit changes nothing that the suite measures."
+    assert gate.verdict
+    return gate.verdict, f"{_no_failure(grounds, gate)}{_churn(grounds)}.{_despite(grounds, gate)}"
 
 
-def _failure(evidence: Evidence, decision: Decision) -> str:
-    compared, changes, threshold = evidence.compared, evidence.changes, evidence.plan.threshold
-    if decision.cause == "critical":
-        cases = evidence.failed_critical
-        named = ", ".join(cases[:_NAMED_CASES]) + (
-            f" and {len(cases) - _NAMED_CASES} more" if cases[_NAMED_CASES:] else ""
-        )
-        subject = f"Critical case {named} scores" if len(cases) == 1 else f"Critical cases {named} score"
-        return f"{subject} under 0.5, confirmed by extra draws"
-    if decision.cause == "drop" and compared:
-        broken = changes.degraded + changes.newly_erroring
+def _failure(grounds: Grounds, gate: GateResult) -> str:
+    compared, threshold = grounds.compared, grounds.plan.threshold or 0
+    if gate.cause == "critical":
+        under = [index for index in gate.failed.critical if grounds.case_means[index] < CRITICAL_MEAN]
+        subject = _critical(grounds, under or gate.failed.critical)
+        if under:
+            return f"{subject} {'scores' if len(under) == 1 else 'score'} under 0.5, confirmed by extra draws"
+        return f"{subject} failed earlier in this pull request, and extra draws do not show a score over 0.5"
+    if gate.cause != "threshold" and compared:
+        broken = len(grounds.broken)
         advice = (
             f"start with the {_cases(broken)} that got worse"
             if broken
             else "the loss is spread over many cases"
         )
         fell = f"The mean is {-compared.delta:.3f} below the baseline's {compared.baseline_mean:.3f}"
+        if gate.cause == "drop_remains":
+            return f"{fell}, so the drop that failed this pull request earlier is not gone: {advice}"
         return f"{fell}, beyond noise: {advice}"
-    under = (
-        f"The mean of {_beside(evidence.whole.mean, threshold or 0)} is under the threshold of {threshold:g}"
-    )
-    if compared and compared.baseline_mean < (threshold or 0):
-        moved = (evidence.offset or 0) < 0
-        both = f"{under}, as is the baseline's {compared.baseline_mean:.3f}"
-        return f"{both} on the changed instrument" if moved else both
-    return under
+    below = f"The mean of {_beside(grounds.mean, threshold)} is under the threshold of {threshold:g}"
+    if compared and compared.baseline_mean < threshold:
+        both = f"{below}, as is the baseline's {compared.baseline_mean:.3f}"
+        return f"{both} on the changed scoring set-up" if (grounds.offset or 0) < 0 else both
+    return below
 
 
-def _no_failure(evidence: Evidence, decision: Decision) -> str:
-    plan, compared, mean = evidence.plan, evidence.compared, evidence.whole.mean
+def _no_failure(grounds: Grounds, gate: GateResult) -> str:
+    plan, compared, mean, found = grounds.plan, grounds.compared, grounds.mean, gate.comparison
+    if gate.cause == "threshold":
+        return (
+            f"An earlier commit of this pull request was under the threshold of {plan.threshold:g}, and the "
+            f"mean of {mean:.3f} is not over it beyond noise: improve the commit or ask an admin to override"
+        )
     if compared is None:
         if plan.threshold is None:
             return f"There is no baseline and no threshold to hold the mean of {mean:.3f} to"
         return f"The mean of {mean:.3f} meets the threshold of {plan.threshold:g}; there is no baseline"
-    if decision.cause == "unchanged":
+    if gate.cause == "unchanged":
         return "The target is the baseline's, so both have the very same draws"
-    moved = f"{compared.delta:+.3f} against the baseline"
-    if decision.verdict == "pass":
+    moved = f"{compared.delta:+z.3f} against the baseline"
+    if gate.verdict == "pass":
+        within = "No drop beyond noise" if found.tolerance is None else "No drop as large as the tolerance"
+        return f"{within} ({moved}); drops smaller than {found.detectable_drop:.3f} can be missed"
+    if gate.cause == "out_of_reach":
         return (
-            f"No drop beyond noise ({moved}); drops smaller than {evidence.detectable_drop:.3f} can be missed"
-        )
-    reach = ceil((decision.reachable_tolerance or 0) * 1000) / 1000
-    if decision.cause == "out_of_reach":
-        return (
-            f"A tolerance of {decision.tolerance:.3g} is out of reach within {plan.max_repeats} repeats "
-            f"({moved}): set `gate.tolerance` to {reach:g} or more, or raise `gate.max_repeats`"
+            f"A tolerance of {found.tolerance:.3g} is out of reach within {plan.max_repeats} repeats "
+            f"({moved}): set `gate.tolerance` to {found.reachable:g} or more, or raise `gate.max_repeats`"
         )
     return (
-        f"After {plan.max_repeats} repeats a drop of {decision.tolerance:.3f} is neither shown nor ruled out "
+        f"After {plan.max_repeats} repeats a drop of {found.tolerance:.3f} is neither shown nor ruled out "
         f"({moved}): read the changed cases, then change the commit or ask an admin to override"
     )
 
 
-def _churn(evidence: Evidence) -> str:
-    changes, compared = evidence.changes, evidence.compared
+def _churn(grounds: Grounds) -> str:
+    changes, compared = grounds.changes, grounds.compared
     worse = changes.degraded + changes.newly_erroring
     changed = changes.improved + worse
     many = changed >= max(_MANY_CASES, _MANY_SHARE * (changed + changes.unchanged))
@@ -110,6 +103,28 @@ def _churn(evidence: Evidence) -> str:
     if not (many and flat):
         return ""
     return f"; but the flat mean hides {changed} changed cases ({changes.improved} better, {worse} worse)"
+
+
+def _despite(grounds: Grounds, gate: GateResult) -> str:
+    """What is wrong with a commit that passes."""
+    if gate.verdict != "pass":
+        return ""
+    said = f" {_cases(len(grounds.broken))} got worse: {_named(grounds.broken)}." if grounds.broken else ""
+    if gate.excused.threshold:
+        said += f" The mean is under the threshold of {grounds.plan.threshold:g}, but so is the baseline's."
+    if cases := gate.excused.critical:
+        verb = "is" if len(cases) == 1 else "are"
+        said += f" {_critical(grounds, cases)} {verb} under 0.5, as in the baseline."
+    return said
+
+
+def _critical(grounds: Grounds, indices: Sequence[int]) -> str:
+    return f"Critical case{'s' * (len(indices) > 1)} {_named([grounds.cases[index] for index in indices])}"
+
+
+def _named(cases: Sequence[str]) -> str:
+    more = f" and {len(cases) - _NAMED_CASES:,} more" if cases[_NAMED_CASES:] else ""
+    return ", ".join(cases[:_NAMED_CASES]) + more
 
 
 def _cases(count: int) -> str:

@@ -29,7 +29,11 @@ def batches_for(stage: Stage, needs: Sequence[Need]) -> list[NewBatch]:
         for index in range(count):
             part = group[index * len(group) // count : (index + 1) * len(group) // count]
             items = [(need.key, need.want, need.checks) for need in part]
-            body = shared | {"own": bool(stage.reader.window.job), "items": items}
+            body = shared | {
+                "own": bool(stage.reader.window.job),
+                "without": stage.reader.window.without,
+                "items": items,
+            }
             made.append(NewBatch(side, sum(need.size for need in part), body))
     return made
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from runner.jobs.readings import Reader, Reading
-from runner.ledger import builds, draws
+from runner.ledger import builds, draws, results
 from runner.ledger.database import Transaction
 from runner.ledger.draws import Window
 from runner.ledger.jobs import JobRow
@@ -61,7 +61,8 @@ class Stage:
         if self.moved:
             self.memory.once = []
         own = job.id if plan.kind == "noise_floor" else None
-        self.reader = Reader(tx, plan.panels, Window(self.pins, plan.window, own))
+        without = results.unconfirmed_floors(tx, job.repo, job.suite)
+        self.reader = Reader(tx, plan.panels, Window(self.pins, plan.window, own, without=without))
         self._readings: dict[str, dict[str, Reading]] = {}
 
     def readings(self, side: str) -> dict[str, Reading]:

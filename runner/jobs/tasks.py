@@ -33,7 +33,15 @@ def batches_of(tx: Transaction, order: Order, leased: Sequence[Leased]) -> list[
     pins = builds.pins(builds.known(tx, order.repo))
     first = leased[0].body
     items = [(key, checks) for batch in leased for key, _, checks in batch.body["items"]]
-    stored = iter(draws.survey(tx, items, Window(pins, first["window"], order.job if first["own"] else None)))
+    stored = iter(
+        draws.survey(
+            tx,
+            items,
+            Window(
+                pins, first["window"], order.job if first["own"] else None, without=first.get("without", ())
+            ),
+        )
+    )
     checks = _checks(tx, {check for _, its in items for check in its})
     tasks = [
         [

@@ -38,6 +38,7 @@ class Window:
     size: int
     job: str | None = None  # only this job's own
     judge_pins: Mapping[str, str] | None = None  # where scores come from other builds than `pins`
+    without: Sequence[str] = ()  # not these jobs' draws
 
 
 class Stored(NamedTuple):
@@ -87,10 +88,9 @@ def survey(
 
     The database does the grouping, so that Python's work grows with the cases rather than the draws.
     """
-    slots = [
-        tx.gather(_d.slot, only)
-        for only in (_d.job == window.job if window.job else None, _d.errored, _d.pruned)
-    ]
+    others = _d.job.not_in(window.without) if window.without else None
+    counted = _d.job == window.job if window.job else others
+    slots = [tx.gather(_d.slot, only) for only in (counted, _d.errored, _d.pruned)]
     columns = [_d.key, _d.builds, sa.func.max(_d.slot), _average(_d.cost), *slots]
     by_key = defaultdict(list)
     for key, *group in tx.bulk(columns, tx.among(_d.key, [key for key, _ in wanted]), by=[_d.key, _d.builds]):

@@ -10,6 +10,7 @@ from runner.ledger.database import Transaction
 from runner.views.base import Change, Kind, Severity, Verdict
 
 _j, _o, _v = schema.jobs.c, schema.outcomes.c, schema.verdicts.c
+_FLOORS_SEARCHED = 100  # older floors' draws have left every window
 
 
 class Finished(NamedTuple):
@@ -53,6 +54,14 @@ class OutcomeHead(NamedTuple):
 def recent(tx: Transaction, repo: str, suite: str, kinds: Sequence[Kind], limit: int) -> list[Finished]:
     """Newest first."""
     return list(map(Finished._make, tx.execute(_finished(repo, suite, kinds).limit(limit))))
+
+
+def unconfirmed_floors(tx: Transaction, repo: str, suite: str) -> list[str]:
+    """The recent noise floors that have not finished, or that jumped with no other to confirm them."""
+    doubtful = sa.or_(_j.state != "done", _j.summary.contains('"unconfirmed":true'))
+    floors = sa.select(_j.id, doubtful).where(_j.repo == repo, _j.suite == suite, _j.kind == "noise_floor")
+    rows = tx.execute(floors.order_by(_j.created_at.desc()).limit(_FLOORS_SEARCHED))
+    return [job for job, unconfirmed in rows if unconfirmed]
 
 
 def series(tx: Transaction, repo: str, suite: str, limit: int) -> list[Finished]:

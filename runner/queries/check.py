@@ -7,7 +7,8 @@ import orjson
 from runner.jobs import history
 from runner.jobs.budgets import budget_for, vet_models
 from runner.jobs.readings import Reader, cost_of_a_draw
-from runner.ledger import builds
+from runner.jobs.sensitivity import recent_edits, sensitivity
+from runner.ledger import builds, results
 from runner.ledger.draws import Window
 from runner.ledger.spend import dollars, money
 from runner.plan.commits import Revision
@@ -15,13 +16,13 @@ from runner.plan.instrument import configuration_of
 from runner.plan.model import BASELINE, CANDIDATE, OLD_INSTRUMENT, Row
 from runner.plan.planner import Planner
 from runner.service import Service
-from runner.stats.floor import REPEATS_SHOWN, detectable_drop
 from runner.views.requests import JobRequest
 from runner.views.suites import Estimate
 from workers.providers.protocols import worst_case
 from workers.providers.settings import price_of
 
 _PRICED_CASES = 200  # the worst case is worked out on this many, and scaled
+_NOTHING_MEASURED = "Run `fairdraw noise-floor` to learn what drop this suite can miss."
 
 
 def check_suite(service: Service, request: JobRequest, *, admin: bool) -> Estimate:
@@ -37,8 +38,17 @@ def check_suite(service: Service, request: JobRequest, *, admin: bool) -> Estima
     ]
     with service.db.read() as tx:
         pins = builds.pins(builds.known(tx, request.repo))
-        readings = Reader(tx, plan.panels, Window(pins, plan.window)).read(rows)
-        floor = next(iter(history.floors(tx, request.repo, revision.path, configurations, pins)), None)
+        window = Window(
+            pins, plan.window, without=results.unconfirmed_floors(tx, request.repo, revision.path)
+        )
+        readings = Reader(tx, plan.panels, window).read(rows)
+        floors = history.floors(tx, request.repo, revision.path, configurations, pins)
+        edits = recent_edits(tx, request.repo, revision.path)
+    floor = next((each for each in floors if not each.unconfirmed), None)
+    gated = len(plan.gated_keys(plan.candidate))
+    detects = sensitivity(
+        edits, (floor.floor, floor.summary["cases"]) if floor else None, gated, plan.tolerance, plan.repeats
+    )
     missing = [
         (row, max(0, plan.repeats - readings[row.key].complete - readings[row.key].lacking)) for row in rows
     ]
@@ -70,18 +80,15 @@ def check_suite(service: Service, request: JobRequest, *, admin: bool) -> Estima
         cost_usd=dollars(each_costs * to_score) if each_costs else None if to_score else 0.0,
         worst_cost_usd=None if unpriced or not plan.candidate.models else dollars(worst * scale),
         budget_usd=dollars(budget),
-        detectable_drop_by_repeats={
-            k: detectable_drop(floor.floor, floor.mean, floor.summary["cases"], k) for k in REPEATS_SHOWN
-        }
-        if floor
-        else {},
+        detectable_drop=detects.detectable_drop if detects else None,
+        detectable_drop_by_repeats=detects.by_repeats if detects else {},
+        cases_for_tolerance=detects.cases_for_tolerance if detects else {},
         floor_stale=bool(floor and floor.stale),
         notes=[
             *plan.notes,
             *(_unpriced(service, model) for model in unpriced),
-            *_advice(
-                plan.tolerance is not None and BASELINE in plan.sides, dearest, budget, floor is not None
-            ),
+            *_advice(plan.tolerance is not None and BASELINE in plan.sides, dearest, budget),
+            *(detects.notes if detects else [_NOTHING_MEASURED]),
         ],
     )
 
@@ -109,7 +116,7 @@ def _unpriced(service: Service, model: str) -> str:
     )
 
 
-def _advice(sequential: bool, dearest: int, budget: int, has_floor: bool) -> list[str]:
+def _advice(sequential: bool, dearest: int, budget: int) -> list[str]:
     notes = []
     if sequential:
         notes.append("With a tolerance, the gate may draw more repeats than these.")
@@ -119,6 +126,4 @@ def _advice(sequential: bool, dearest: int, budget: int, has_floor: bool) -> lis
             f"One call could cost {money(dearest)}, so the budget {room}. Raise it, or set a lower "
             "`max_tokens` in `params`."
         )
-    if not has_floor:
-        notes.append("Run `fairdraw noise-floor` to learn what each number of repeats can detect.")
     return notes

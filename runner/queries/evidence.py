@@ -40,7 +40,11 @@ class Evidence:
         self._tx = tx
         self._panels = summary["panels"]
         self._window = Window(
-            summary["pins"], summary["window"], own, summary.get("pins_before") if before else None
+            summary["pins"],
+            summary["window"],
+            own,
+            summary.get("pins_before") if before else None,
+            summary.get("without", ()),
         )
 
     def sides(self, sides: Sequence[Seen | None]) -> list[CaseSide | None]:

@@ -11,7 +11,7 @@ from runner.ledger.schema import jobs as jobs_table
 from runner.queries.diff import read_outcomes
 from runner.service import Service
 from runner.stats.distributions import Floats
-from runner.stats.noise import Floor
+from runner.stats.tally import Floor
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from runner.errors import NotFound
 from runner.jobs.measures import quarantined
+from runner.jobs.sensitivity import recent_edits, sensitivity
 from runner.ledger import jobs, results, spend
 from runner.ledger.database import Transaction
 from runner.ledger.schema import jobs as jobs_table
@@ -15,7 +16,7 @@ from runner.ledger.schema import spend as spend_table
 from runner.queries.jobs import moment, result_of
 from runner.queries.reference import get_reference
 from runner.service import Service
-from runner.views.results import FloorResult
+from runner.views.results import FloorResult, Result
 from runner.views.suites import DaySpend, SeriesPoint, SuiteList, SuiteName, SuiteOverview
 
 _j = jobs_table.c
@@ -45,6 +46,7 @@ def suite_overview(service: Service, repo: str, suite: str) -> SuiteOverview:
             tx, repo, suite, jobs.DRAWING
         )
         entries = orjson.loads(latest.result)["quarantine"] if latest else []
+        detectable_drop = _detectable_drop(tx, repo, suite, floor)
         series, days = _series(tx, repo, suite), _spend(tx, repo, suite)
     return SuiteOverview(
         repo=repo,
@@ -54,9 +56,19 @@ def suite_overview(service: Service, repo: str, suite: str) -> SuiteOverview:
         reference=get_reference(service, repo, suite),
         floor_job=floor_job.id if floor_job else None,
         floor=floor if isinstance(floor, FloorResult) else None,
+        detectable_drop=detectable_drop,
         quarantine=[quarantined(entry, entry["mean"]) for entry in entries],
         spend=days,
     )
+
+
+def _detectable_drop(tx: Transaction, repo: str, suite: str, floor: Result | None) -> float | None:
+    """Under the gate of the latest evaluation."""
+    for job in results.recent(tx, repo, suite, ["evaluate"], 1):
+        gate = orjson.loads(job.summary).get("gate")
+        if gate and (found := sensitivity(recent_edits(tx, repo, suite), None, **gate)):
+            return found.detectable_drop
+    return floor.detectable_drop if isinstance(floor, FloorResult) else None
 
 
 def _series(tx: Transaction, repo: str, suite: str) -> list[SeriesPoint]:

@@ -107,7 +107,7 @@ def _sections(job: Job, diff: Diff | None) -> Iterator[Section]:
         case FloorResult():
             yield sections.alerts(result)
             yield sections.scores(result, "Noise floor", {"Reference": result.reference})
-            yield sections.detectable_drops(result)
+            yield sections.sensitivity(result)
             yield sections.unstable(result)
         case RescoreResult():
             old = [] if result.old_mean is None else [f"The old instrument gave {score(result.old_mean)}."]

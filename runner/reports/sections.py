@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from runner.reports.parts import Section, Table
-from runner.reports.wording import count, moment, percent, score, short, signed, signed_span, span
+from runner.reports.wording import can_miss, count, moment, percent, score, short, signed, signed_span, span
 from runner.views.results import (
     CalibrationResult,
     Comparison,
@@ -77,11 +77,7 @@ def _evidence(result: Measured) -> str:
 
 
 def gate_lines(result: EvaluationResult) -> Iterator[str]:
-    gate = {
-        "threshold": result.threshold,
-        "tolerance": result.tolerance,
-        "detectable drop": result.detectable_drop or None,  # 0 where both sides have the same draws
-    }
+    gate = {"threshold": result.threshold, "tolerance": result.tolerance}
     if terms := [f"{name} {score(value)}" for name, value in gate.items() if value is not None]:
         yield f"Gate: {', '.join(terms)}."
     if result.noise_floor:
@@ -157,10 +153,11 @@ def alerts(result: FloorResult) -> Section:
     return Section("alerts", "Needs attention", lines=[*(alert.message for alert in result.alerts), *stale])
 
 
-def detectable_drops(result: FloorResult) -> Section:
-    rows = [[str(k), score(drop)] for k, drop in sorted(result.detectable_drop_by_repeats.items())]
-    table = Table(["Repeats", "Drop caught 95% of the time"], rows, figures=(0, 1))
-    return _listing("detectable", "What the gate can detect", table)
+def sensitivity(result: FloorResult) -> Section:
+    rows = [[f"{tolerance:g}", f"{cases:,}"] for tolerance, cases in result.cases_for_tolerance.items()]
+    table = Table(["Tolerance", "Cases needed"], rows, figures=(0, 1))
+    lines = [can_miss(result.detectable_drop)] if result.detectable_drop else []
+    return _listing("detectable", "What the gate can detect", table, lines=lines)
 
 
 def unstable(result: FloorResult) -> Section:

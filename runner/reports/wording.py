@@ -70,6 +70,10 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def can_miss(drop: float) -> str:
+    return f"Drops smaller than {score(drop)} can be missed."
+
+
 def short(sha: str | None) -> str:
     return sha[:8] if sha else "working tree"
 

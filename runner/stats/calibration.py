@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from runner.stats.distributions import ROUNDING, Floats, Interval, Mask
-from runner.stats.rates import wilson
+from runner.stats.distributions import ROUNDING, Floats, Interval, Mask, wilson
 
 PASS_MARK = 0.5
 

@@ -3,8 +3,7 @@
 import numpy as np
 
 from runner.stats.distributions import ROUNDING, Ints, Mask, student_quantile
-from runner.stats.noise import pooled_noise
-from runner.stats.tally import Tally
+from runner.stats.tally import Tally, pooled_noise
 
 UNCHANGED, IMPROVED, DEGRADED, NEWLY_ERRORING = range(4)
 

@@ -1,4 +1,4 @@
-"""The few quantiles and tail areas that the statistics need."""
+"""The few quantiles, tail areas and intervals that the statistics need."""
 
 from math import erfc, sqrt
 from typing import TypeVar
@@ -36,3 +36,13 @@ def variance_ratio_quantile(z: float, df: int) -> float:
     """The quantile of chi-square / df that matches the normal quantile `z` (Wilson and Hilferty)."""
     spread = 2 / (9 * df)
     return (1 - spread + z * sqrt(spread)) ** 3
+
+
+def wilson(successes: float, total: float) -> Interval:
+    """The 95% Wilson score interval, which keeps its width at 0% and 100%. No data gives (0, 1)."""
+    if total == 0:
+        return 0.0, 1.0
+    padding = Z95**2
+    centre = (successes + padding / 2) / (total + padding)
+    reach = Z95 * sqrt(successes * (total - successes) / total + padding / 4) / (total + padding)
+    return 0.0 if successes == 0 else centre - reach, 1.0 if successes == total else centre + reach

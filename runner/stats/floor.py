@@ -6,13 +6,10 @@ from math import ceil, sqrt
 
 import numpy as np
 
-from runner.stats.contrast import Contrast
 from runner.stats.distributions import ROUNDING, Z95_ONE_SIDED, Floats, Ints, Mask, variance_ratio_quantile
 from runner.stats.estimate import estimate
-from runner.stats.noise import Floor, common_variance, least_variance
-from runner.stats.tally import Tally
+from runner.stats.tally import Floor, Tally, common_variance, least_variance
 
-REPEATS_SHOWN = (1, 2, 3, 5, 8, 12, 24)
 MOST_BINS = 20
 QUARANTINE_MOST = 0.1  # of the cases: past that, the suite is what needs repair
 QUARANTINE_EXCESS = 2.0  # times the average case's variance
@@ -35,7 +32,6 @@ class NoiseFloor:
     floor: Floor
     repeat_means: list[float]
     histogram: Histogram
-    detectable_drops: dict[int, float]  # by k, against a baseline of as many repeats or the floor's
     case_means: Floats
     case_variances: Floats
     variance_shares: Floats
@@ -70,18 +66,12 @@ def noise_floor(
         floor=floor,
         repeat_means=repeat_means.tolist(),
         histogram=_histogram(runs),
-        detectable_drops={k: detectable_drop(floor, formula.mean, len(tally), k) for k in REPEATS_SHOWN},
         case_means=everything.mean,
         case_variances=variances,
         variance_shares=variances / (variances.sum() or 1.0),
         judge_share=judge_share,
         judge_is_cause=judge_is_cause,
     )
-
-
-def detectable_drop(floor: Floor, mean: float, cases: int, repeats: int) -> float:
-    """The drop that `repeats` catch 95% of the time, against a baseline that has the floor's draws too."""
-    return Contrast.expected(floor, mean, cases, repeats, max(repeats, floor.repeats)).detectable_drop()
 
 
 def sd_without(case_variances: Floats, removed: Mask, floor: Floor) -> float:

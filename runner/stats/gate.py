@@ -4,73 +4,50 @@
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import dataclass
 
 import numpy as np
 
 from runner.stats import sequential
-from runner.stats.contrast import BEYOND_NOISE, Contrast
-from runner.stats.distributions import ROUNDING, Z95, Ints, Mask
+from runner.stats.contrast import Contrast, Noise
+from runner.stats.distributions import ROUNDING, Z95, Z95_ONE_SIDED, Ints, Mask
 from runner.stats.estimate import estimate
-from runner.stats.noise import Floor
-from runner.stats.tally import Tally
-
-Verdict = Literal["pass", "fail", "inconclusive", "ungated"]
-Cause = Literal[
-    "critical",  # fail: a critical case is under 0.5
-    "drop",  # fail: the drop from the baseline is beyond noise
-    "threshold",  # fail: the mean is under the threshold
-    "max_repeats",  # inconclusive: neither a drop nor its absence showed in time
-    "out_of_reach",  # inconclusive: `max_repeats` cannot resolve the tolerance
-    "within_tolerance",  # pass: a drop of the tolerance is ruled out
-    "within_noise",  # pass: no drop beyond noise
-    "unchanged",  # pass: both sides have the very same draws
-    "above_threshold",  # pass: there is no baseline, and the threshold is met
-    "no_gate",  # ungated
-    "more_draws",  # no verdict yet
-]
+from runner.stats.sequential import DRAWS_TO_KNOW_NOISE, FAIL_LINE, Cause, Finding, Rule, Verdict
+from runner.stats.tally import COIN_FLIP, Floor, Tally, pooled_noise
 
 CRITICAL_MEAN = 0.5
-CRITICAL_DRAWS = 10
-# Fewer draws of a case say too little of its noise to set a tolerance by, or to give one up.
-DRAWS_TO_KNOW_NOISE = 3
-# The reach is itself an estimate, so a tolerance somewhat short of it gets its chance.
-CLEARLY_OUT_OF_REACH = 0.6
+CRITICAL_DRAWS_TO_PASS = 5  # a case that is right three times in ten passes all five once in 400
+CRITICAL_DRAWS_TO_FAIL = 10
+MOST_CRITICAL_DRAWS = 40
+CRITICAL_LINE = 2.2  # in standard errors of a coin flip: 5 of 5, 9 of 10, 15 of 20
+
+_NO_GATE = Finding("ungated", "no_gate")
+_PRECEDENCE = ("fail", None, "inconclusive", "pass", "ungated")
 
 
 @dataclass(frozen=True, slots=True)
-class Rule:
-    threshold: float | None
-    tolerance: float | Literal["auto"] | None
-    max_repeats: int
+class Failures:
+    """What failed: in one verdict, or in all the earlier ones of a pull request."""
+
+    drops: Sequence[float] = ()  # from the baseline
+    threshold: bool = False
+    critical: Sequence[int] = ()  # the cases' indices
+
+
+NO_FAILURES = Failures()
 
 
 @dataclass(frozen=True, slots=True)
-class Decision:
+class GateResult:
     verdict: Verdict | None
     cause: Cause
     more_candidate: Ints  # extra draws of each case; all 0 once there is a verdict
     more_baseline: Ints  # 0 for shared cases, whose draws the candidate's side brings
-    tolerance: float | None  # the number in force against the baseline
-    reachable_tolerance: float | None  # the least that `max_repeats` resolves, where a tolerance applies
+    comparison: Finding  # with the baseline
+    noise: Noise | None  # what that comparison showed, if any case differs
     threshold_in_noise: bool
-    failed_critical: Mask
-
-
-@dataclass(frozen=True, slots=True)
-class _Finding:
-    """What one part of the gate says: a verdict, or how many draws a case should have."""
-
-    verdict: Verdict | None
-    cause: Cause
-    repeats: int = 0
-    tolerance: float | None = None
-    reachable: float | None = None
-
-
-_NO_GATE = _Finding("ungated", "no_gate")
-_PRECEDENCE = ("fail", None, "inconclusive", "pass", "ungated")
+    failed: Failures
+    excused: Failures  # the baseline fails these too, and the candidate is no worse
 
 
 def decide(
@@ -80,124 +57,157 @@ def decide(
     shared: Mask,
     critical: Mask,
     rule: Rule,
-    floor: Floor | None,
-    earlier_drops: Sequence[float],
-    baseline_can_draw: bool,
-) -> Decision:
+    floor: Floor | None = None,
+    earlier: Failures = NO_FAILURES,
+    baseline_can_draw: bool = True,
+    may_excuse: bool = False,
+) -> GateResult:
     """Judge a candidate. Cases with `baseline.n` of 0 count only for the threshold and as critical cases.
 
-    No case is asked for more than `rule.max_repeats` draws in all, or 10 for a suspect critical one.
+    With `may_excuse`, what the baseline fails too does not fail a candidate that is no worse.
+    No case is asked for more than `rule.max_repeats` draws in all, or 40 for a critical one.
     """
-    more_candidate, more_baseline = np.zeros_like(candidate.n), np.zeros_like(candidate.n)
-    against_baseline = _NO_GATE
-    if baseline is not None and baseline.n.any():
-        differs = (baseline.n > 0) & ~shared
-        against_baseline = _compare(
-            candidate, baseline, differs, rule, floor, earlier_drops, baseline_can_draw
+    baseline = baseline or Tally.of(np.empty((len(candidate), 0)))
+    compared = baseline.n > 0
+    differs, may_excuse = compared & ~shared, may_excuse and bool(compared.any())
+
+    comparison, contrast = _NO_GATE, None
+    if differs.any():
+        contrast = Contrast.between(candidate, baseline, differs, floor)
+        drawn = int(baseline.drawn[differs].min()) if baseline_can_draw else None
+        comparison = sequential.judge(
+            contrast, rule, (int(candidate.drawn[differs].min()), drawn), earlier.drops
         )
-        if against_baseline.verdict is None:
-            more_candidate = _top_up(candidate, differs, against_baseline.repeats)
-            if baseline_can_draw:
-                more_baseline = _top_up(baseline, differs, against_baseline.repeats)
+    elif compared.any():
+        comparison = Finding(
+            "pass", "unchanged", tolerance=None if rule.tolerance == "auto" else rule.tolerance
+        )
 
-    against_threshold, in_noise = _NO_GATE, False
+    threshold, in_noise, threshold_excused = _NO_GATE, False, False
     if rule.threshold is not None:
-        draws_more = rule.tolerance is not None or bool(earlier_drops)
-        limit = rule.max_repeats if draws_more else 0
-        against_threshold, in_noise = _meet_threshold(candidate, ~shared, rule.threshold, limit, floor)
-        more_candidate = np.maximum(more_candidate, _top_up(candidate, ~shared, against_threshold.repeats))
+        draws_more = rule.tolerance is not None or earlier.threshold or bool(earlier.drops)
+        threshold, in_noise = _meet_threshold(
+            candidate, ~shared, rule.threshold, rule.max_repeats * draws_more, floor, earlier.threshold
+        )
+        if threshold.verdict == "fail" and may_excuse:
+            low_before = baseline.mean[compared].mean() < rule.threshold - ROUNDING
+            worse = contrast and sequential.single_look(contrast, rule.repeats).verdict == "fail"
+            if low_before and not worse:
+                threshold, threshold_excused = _NO_GATE, True
 
-    finding = min(against_baseline, against_threshold, key=lambda part: _PRECEDENCE.index(part.verdict))
-    suspect = critical & (candidate.mean < CRITICAL_MEAN - ROUNDING)
-    failed_critical = suspect & (candidate.drawn >= CRITICAL_DRAWS)
-    if failed_critical.any():
-        finding = _Finding("fail", "critical")
-    if finding.verdict is not None:
-        more_candidate, more_baseline = np.zeros_like(candidate.n), np.zeros_like(candidate.n)
-    if (suspect != failed_critical).any():
-        finding = _Finding(None, "more_draws")
-        more_candidate = np.maximum(more_candidate, _top_up(candidate, suspect, CRITICAL_DRAWS))
-    return Decision(
+    cases = _CriticalCases(candidate, baseline, shared, critical, earlier, baseline_can_draw, may_excuse)
+    finding = min(comparison, threshold, key=lambda part: _PRECEDENCE.index(part.verdict))
+    if cases.failed.any():
+        finding = Finding("fail", "critical")
+    more_candidate, more_baseline = cases.more_candidate, cases.more_baseline
+    if finding.verdict is None:
+        wanted = np.maximum(comparison.repeats * differs, threshold.repeats * ~shared)
+        more_candidate = np.maximum(more_candidate, wanted - candidate.drawn)
+        more_baseline = np.maximum(
+            more_baseline, comparison.repeats * differs * baseline_can_draw - baseline.drawn
+        )
+    elif more_candidate.any() or more_baseline.any():
+        finding = Finding(None, "more_draws")
+    drops = [contrast.drop] if contrast and comparison.verdict == "fail" else []
+    return GateResult(
         finding.verdict,
         finding.cause,
         more_candidate,
         more_baseline,
-        against_baseline.tolerance,
-        against_baseline.reachable,
+        comparison,
+        contrast.noise if contrast else None,
         in_noise,
-        failed_critical,
+        failed=Failures(drops, threshold.verdict == "fail", np.flatnonzero(cases.failed).tolist()),
+        excused=Failures((), threshold_excused, np.flatnonzero(cases.excused).tolist()),
     )
 
 
-def _top_up(tally: Tally, cases: Mask, repeats: int) -> Ints:
-    return np.maximum(repeats - tally.drawn, 0) * cases
-
-
-def _compare(
-    candidate: Tally,
-    baseline: Tally,
-    differs: Mask,
-    rule: Rule,
-    floor: Floor | None,
-    earlier_drops: Sequence[float],
-    baseline_can_draw: bool,
-) -> _Finding:
-    tolerance = sequential.auto_tolerance(baseline, floor) if rule.tolerance == "auto" else rule.tolerance
-    if not differs.any():
-        return _Finding("pass", "unchanged", tolerance=tolerance)
-    contrast = Contrast.between(candidate, baseline, differs, floor)
-    if tolerance is None:
-        if not earlier_drops:
-            return _single_look(contrast)
-        tolerance = min(earlier_drops)
-
-    pass_line = sequential.PASS_LINE_AFTER_FAIL if earlier_drops else sequential.PASS_LINE
-    reachable = sequential.reachable_tolerance(contrast, rule.max_repeats, baseline_can_draw, pass_line)
-    if rule.tolerance is None or not baseline_can_draw:
-        # Neither a hair's-breadth earlier fail nor a retired baseline may block the repair for good.
-        tolerance = max(tolerance, reachable)
-
-    repeats = int(candidate.drawn[differs].min())
-    baseline_repeats = int(baseline.drawn[differs].min()) if baseline_can_draw else rule.max_repeats
-    repeats = min(repeats, baseline_repeats)
-    verdict = sequential.look(contrast, tolerance, pass_line)
-    enough = min(DRAWS_TO_KNOW_NOISE, rule.max_repeats)
-    if verdict == "fail":
-        finding = _Finding("fail", "drop")
-    elif rule.tolerance == "auto" and baseline_repeats < enough:
-        finding = _Finding(None, "more_draws", enough)
-    elif verdict == "pass":
-        finding = _Finding("pass", "within_tolerance")
-    elif repeats >= rule.max_repeats:
-        finding = _Finding("inconclusive", "max_repeats") if baseline_can_draw else _single_look(contrast)
-    elif rule.tolerance != "auto" and repeats >= enough and tolerance < CLEARLY_OUT_OF_REACH * reachable:
-        finding = _Finding("inconclusive", "out_of_reach")
-    else:
-        wanted = sequential.next_look(contrast, tolerance, repeats)
-        finding = _Finding(None, "more_draws", min(wanted, rule.max_repeats))
-    return replace(finding, tolerance=tolerance, reachable=reachable)
-
-
-def _single_look(contrast: Contrast) -> _Finding:
-    if contrast.evidence_of_drop >= BEYOND_NOISE:
-        return _Finding("fail", "drop")
-    return _Finding("pass", "within_noise")
-
-
 def _meet_threshold(
-    candidate: Tally, unshared: Mask, threshold: float, max_repeats: int, floor: Floor | None
-) -> tuple[_Finding, bool]:
+    candidate: Tally,
+    unshared: Mask,
+    threshold: float,
+    max_repeats: int,
+    floor: Floor | None,
+    failed_before: bool,
+) -> tuple[Finding, bool]:
     """Hold the mean to the threshold, and say whether the threshold is inside the mean's noise."""
     whole = estimate(candidate, floor)
     gap = whole.mean - threshold
     in_noise = abs(gap) < Z95 * whole.stderr
+    margin = 0.0
     if in_noise and unshared.any():
         own = candidate.take(unshared)
         repeats = int(own.drawn.min())
         steady = repeats >= DRAWS_TO_KNOW_NOISE and own.m2.max() < ROUNDING
-        could_cross = abs(gap) < Z95 * estimate(own).stderr * len(own) / len(candidate) or unshared.all()
-        if repeats < max_repeats and could_cross and not steady:
-            return _Finding(None, "more_draws", min(max(2 * repeats, DRAWS_TO_KNOW_NOISE), max_repeats)), True
+        stderr = whole.stderr if unshared.all() else estimate(own).stderr * len(own) / len(candidate)
+        if abs(gap) < Z95 * stderr and not steady:
+            if repeats < max_repeats:
+                wanted = min(max(2 * repeats, DRAWS_TO_KNOW_NOISE), max_repeats)
+                return Finding(None, "more_draws", wanted), True
+            margin = Z95_ONE_SIDED * stderr * failed_before
     if gap < -ROUNDING:
-        return _Finding("fail", "threshold"), in_noise
-    return _Finding("pass", "above_threshold"), in_noise
+        return Finding("fail", "threshold"), in_noise
+    if gap < margin - ROUNDING:
+        return Finding("inconclusive", "threshold"), in_noise
+    return Finding("pass", "above_threshold"), in_noise
+
+
+class _CriticalCases:
+    """Each is drawn until it is clearly over or under 0.5, or has 40 draws and is taken as it stands."""
+
+    def __init__(
+        self,
+        candidate: Tally,
+        baseline: Tally,
+        shared: Mask,
+        critical: Mask,
+        earlier: Failures,
+        baseline_can_draw: bool,
+        may_excuse: bool,
+    ) -> None:
+        self.more_candidate, self.more_baseline = np.zeros((2, len(candidate)), dtype=np.int64)
+        self.failed, self.excused = np.zeros((2, len(candidate)), dtype=bool)
+        if may_excuse:
+            self.excused = critical & shared & (candidate.mean < CRITICAL_MEAN - ROUNDING)
+            critical = critical & ~shared
+        if not critical.any():
+            return
+        failed_before = np.isin(np.arange(len(candidate)), earlier.critical)
+        # After a fail, a case must be over the line beyond noise, or rewording would get it through.
+        margin = failed_before * Z95_ONE_SIDED * np.sqrt(candidate.variance / candidate.n)
+        under = critical & (candidate.mean < CRITICAL_MEAN + margin - ROUNDING)
+        open_after = critical & _unsettled(candidate, under | failed_before)
+        open_before = np.zeros_like(critical)
+        comparable = under & ~open_after & (baseline.n > 0) & may_excuse
+        if comparable.any():
+            under_before = baseline.mean < CRITICAL_MEAN - ROUNDING
+            worse = np.zeros_like(critical)
+            variance, _ = pooled_noise(candidate.take(comparable), baseline.take(comparable))
+            drop = baseline.mean - candidate.mean
+            worse[comparable] = drop[comparable] > FAIL_LINE * np.sqrt(variance) + ROUNDING
+            excused = comparable & under_before & ~worse
+            lower = excused & (drop > ROUNDING)
+            open_after |= lower & (candidate.drawn < MOST_CRITICAL_DRAWS)
+            open_before = comparable & _unsettled(baseline, under_before)
+            open_before |= lower & (baseline.drawn < MOST_CRITICAL_DRAWS)
+            open_before &= baseline_can_draw
+            self.excused |= excused
+        self.failed = under & ~(open_after | open_before | self.excused)
+        self.more_candidate = _more_draws(candidate, under | failed_before) * open_after
+        self.more_baseline = _more_draws(baseline, baseline.mean < CRITICAL_MEAN) * open_before
+
+
+def _unsettled(tally: Tally, doubted: Mask) -> Mask:
+    least = np.where(doubted, CRITICAL_DRAWS_TO_FAIL, CRITICAL_DRAWS_TO_PASS)
+    clear = np.abs(tally.mean - CRITICAL_MEAN) * np.sqrt(tally.n / COIN_FLIP) >= CRITICAL_LINE
+    settled = (tally.drawn >= least) & (clear | (tally.m2 < ROUNDING))
+    unsettled: Mask = ~settled & (tally.drawn < MOST_CRITICAL_DRAWS)
+    return unsettled
+
+
+def _more_draws(tally: Tally, doubted: Mask) -> Ints:
+    """Up to the next of 5, 10, 20 and 40 draws."""
+    steps = np.array([CRITICAL_DRAWS_TO_PASS, CRITICAL_DRAWS_TO_FAIL, 20, MOST_CRITICAL_DRAWS])
+    wanted = steps[np.searchsorted(steps[:-1], tally.drawn, side="right")]
+    more: Ints = np.maximum(np.maximum(wanted, doubted * CRITICAL_DRAWS_TO_FAIL) - tally.drawn, 0)
+    return more

@@ -1,4 +1,4 @@
-"""What the statistics know of a set of draws: a few numbers for each case."""
+"""What the statistics know of a set of draws: a few numbers for each case, and the noise they show."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -6,6 +6,8 @@ from typing import Self
 import numpy as np
 
 from runner.stats.distributions import Floats, Ints, Mask
+
+COIN_FLIP = 0.25  # the largest variance of a score in 0..1
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,3 +46,60 @@ class Tally:
             return self
         unscored = None if self.unscored is None else self.unscored[mask]
         return Tally(self.n[mask], self.mean[mask], self.m2[mask], self.errored[mask], unscored)
+
+
+@dataclass(frozen=True, slots=True)
+class Floor:
+    """What the gate needs of a stored noise floor."""
+
+    sd: float  # of one repeat's mean
+    inflation: float  # sd squared over the formula's variance; 1 unless repeats spread beyond chance
+    repeats: int
+
+
+def common_variance(floor: Floor | None) -> float:
+    """The variance of what moves all cases of a repeat together, which per-case variances miss."""
+    return 0.0 if floor is None else floor.sd**2 * (1 - 1 / floor.inflation)
+
+
+def least_variance(draws: float) -> float:
+    """The least that a suite's case variances are taken to add up to, after `draws` of each case.
+
+    Draws that all agree do not prove that the next one will. Up to six, one case is assumed
+    to be a coin flip; after that, one that flips about as rarely as it could have gone unseen.
+    """
+    return min(COIN_FLIP, 1.5 / draws)
+
+
+def case_variances(tally: Tally, floor: Floor | None) -> Floats:
+    """Each case's variance, with a stand-in for the cases that have a single draw."""
+    known = tally.n > 1
+    if known.all():
+        return tally.variance
+    if floor is not None:
+        stand_in = len(tally) * floor.sd**2 / floor.inflation
+    elif known.mean() >= 0.5:
+        stand_in = float(tally.variance[known].mean())
+    else:
+        # The spread between cases holds their noise as well as their differences: an upper bound.
+        stand_in = float(tally.mean.var(ddof=1)) if len(tally) > 1 else COIN_FLIP
+    return np.where(known, tally.variance, stand_in)
+
+
+def pooled_noise(candidate: Tally, baseline: Tally) -> tuple[Floats, Floats]:
+    """The variance and third cumulant of each case's drop, if both sides' draws are alike.
+
+    The variance is exact over all ways of dealing a case's draws to the two sides, so it needs
+    no second draw on either. The third cumulant is that of a beta distribution with the pooled
+    mean and variance. It matters when a few draws meet many: one failure is then no rare event.
+    """
+    total = candidate.n + baseline.n
+    drop = baseline.mean - candidate.mean
+    per_candidate, per_baseline = 1 / candidate.n, 1 / baseline.n
+    weight = per_candidate + per_baseline
+    squares = np.maximum(candidate.m2 + baseline.m2, 0.0) + drop * drop / weight
+    variance = squares / (total - 1) * weight
+    mean = baseline.mean - drop * candidate.n / total
+    binary_squares = total * np.abs(mean * (1 - mean))
+    binariness = 2 * squares / (squares + binary_squares + np.finfo(float).tiny)
+    return variance, variance * (per_candidate - per_baseline) * (2 * mean - 1) * binariness

@@ -8,7 +8,7 @@ import numpy as np
 
 from runner.stats.distributions import ROUNDING, Floats, normal_cdf
 from runner.stats.floor import propose_quarantine, sd_without
-from runner.stats.noise import Floor
+from runner.stats.tally import Floor
 
 REPEATS_TRIED = (3, 5)
 JUDGE_SAMPLES_TRIED = 3

@@ -31,7 +31,8 @@ class _Section(BaseModel):
 class Gate(_Section):
     threshold: float | None = Field(default=None, ge=0, le=1, description="A mean under this fails.")
     tolerance: Annotated[float, Field(gt=0, le=1)] | Literal["auto"] | None = Field(
-        default=None, description="The drop that must be caught. `auto` is 1.5 single-run sds."
+        default=None,
+        description="The drop that must be caught. `auto` is the least that the suite can tell from noise.",
     )
     max_repeats: int = Field(
         default=24, ge=1, le=MAX_REPEATS, description="The most repeats drawn to reach a clear verdict."

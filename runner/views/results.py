@@ -139,7 +139,9 @@ class Alert(View):
 class FloorResult(Measured):
     sd: float = Field(description="Of one repeat")
     histogram: list[Bin]
-    detectable_drop_by_repeats: dict[int, float]
+    detectable_drop: float | None = Field(None, description="Smaller drops can be missed")
+    detectable_drop_by_repeats: dict[int, float] = Field(description="With no tolerance")
+    cases_for_tolerance: dict[float, int] = Field({}, description="The cases that each tolerance needs")
     unstable: list[UnstableCase] = Field(description="The 100 with the largest share")
     unstable_cases: int
     judge_share: float = Field(description="Of the variance; the rest is the target's")

@@ -60,6 +60,7 @@ class SuiteOverview(View):
     reference: Reference | None
     floor_job: str | None
     floor: FloorResult | None
+    detectable_drop: float | None = Field(None, description="Smaller drops can be missed")
     quarantine: list[Quarantined]
     spend: list[DaySpend] = Field(description="The last 60 days that had jobs, oldest first")
 
@@ -104,7 +105,9 @@ class Estimate(View):
     cost_usd: float | None = Field(description="Expected, from the cost of stored draws")
     worst_cost_usd: float | None
     budget_usd: float | None
-    detectable_drop_by_repeats: dict[int, float]
+    detectable_drop: float | None = Field(None, description="Smaller drops can be missed")
+    detectable_drop_by_repeats: dict[int, float] = Field(description="With no tolerance")
+    cases_for_tolerance: dict[float, int] = Field({}, description="The cases that each tolerance needs")
     floor_stale: bool
     notes: list[str]
 

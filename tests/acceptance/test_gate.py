@@ -5,7 +5,7 @@ import random
 import pytest
 
 from tests.support.project import CONTAINS, JUDGE, number, rows, steered, suite, verdict
-from tests.support.provider import Status
+from tests.support.provider import Answer, Status
 from tests.support.servers import until
 
 QUARANTINE = "- {case: c0, owner: ada, reason: flips, review_by: 2020-01-01}\n"
@@ -38,14 +38,28 @@ def test_a_drop_fails_and_the_diff_shows_it(app):
     assert (len(detail["draws_before"]), len(detail["draws_after"]), len(detail["history"])) == (3, 3, 1)
 
 
-def test_a_healthy_commit_passes_and_says_what_it_can_miss(app):
-    app.push(suite(gate={"tolerance": "auto"}), rows(20))
-    result = app.result(app.propose("pr", suite("v2", gate={"tolerance": "auto"})))
-    assert (result["verdict"], "can be missed" in result["reason"], result["detectable_drop"] > 0) == (
-        "pass",
-        True,
-        True,
+def reshuffled(call):
+    """v1 is wrong on the first 6 cases, and any other wording on the next 8."""
+    return (
+        "wrong" if number(call) in (range(6) if call.prompt.startswith("v1") else range(6, 14)) else "right"
     )
+
+
+def test_a_harmless_edit_passes_and_one_figure_says_what_it_can_miss(app):
+    app.fake.answer, gate = reshuffled, {"tolerance": "auto"}
+    app.push(suite(gate=gate), rows(60))
+    result = app.result(app.propose("pr", suite("v2", gate=gate)))
+    assert (result["verdict"], result["repeats"]) == ("pass", 3)
+    assert f"smaller than {result['detectable_drop']:.3f} can be missed" in result["reason"]
+    assert "8 cases got worse: c6, c7, c8 and 5 more" in result["reason"]
+    check = app.client.post("/v1/check", {"repo": app.name, "sha": "main"}).json
+    overview = app.get("/v1/suite", repo=app.name)
+    assert check["detectable_drop"] == overview["detectable_drop"] == result["detectable_drop"]
+    assert 60 < check["cases_for_tolerance"]["0.1"] < check["cases_for_tolerance"]["0.05"]
+    app.switch("main")
+    app.push(suite(gate={"tolerance": 0.03}))
+    notes = app.client.post("/v1/check", {"repo": app.name, "sha": "main"}).json["notes"]
+    assert "0.03 will fail some harmless edits" in notes[-1]
 
 
 def test_nothing_changes_a_red_verdict(app):
@@ -137,7 +151,7 @@ def test_a_pull_request_lists_its_verdicts_and_must_show_that_the_drop_is_gone(a
     app.push(suite(), rows(20))
     red = app.result(app.propose("pr", suite("break:6")), pr="7")
     fixed = app.result(app.push(suite("v2")), pr="7")
-    assert (fixed["verdict"], fixed["tolerance"]) == ("pass", pytest.approx(0.3))
+    assert (fixed["verdict"], fixed["tolerance"]) == ("pass", pytest.approx(0.2))
     assert fixed["earlier_verdicts"] == [red["decided"]]
 
 
@@ -180,7 +194,65 @@ def test_a_low_main_is_red_but_cannot_block_its_repair(app):
     app.push(suite("break:5", gate={"threshold": 0.9}), rows(10))
     assert app.result()["verdict"] == "fail"
     assert app.result(app.propose("docs", **{"README.md": "words"}))["verdict"] == "pass"
-    assert app.result(app.propose("reworded", suite("again break:5")))["verdict"] == "fail"
+    assert app.result(app.propose("worse", suite("break:8")))["verdict"] == "fail"
+    reworded = app.result(app.propose("reworded", suite("again break:5", gate={"threshold": 0.9})))
+    assert (reworded["verdict"], reworded["final"]) == ("pass", True)
+    assert "but so is the baseline's" in reworded["reason"]
+    app.switch("main")
+    app.git("merge", "--quiet", "--no-ff", "--message", "Merge", "reworded")
+    assert app.result()["verdict"] == "fail"
+
+
+def test_a_critical_case_that_main_fails_too_blocks_only_main(app):
+    app.push(suite("break:1"), [*rows(1, severity="critical"), *rows(9)[1:]])
+    assert app.result()["verdict"] == "fail"
+    result = app.result(app.propose("pr", suite("again break:1")))
+    assert (result["verdict"], "c0 is under 0.5, as in the baseline" in result["reason"]) == ("pass", True)
+
+
+def test_a_critical_case_that_failed_cannot_be_reworded_through(app):
+    app.push(suite(), [*rows(1, severity="critical"), *rows(30)[1:]])
+    assert app.result(app.propose("pr", suite("break:1")), pr="1")["verdict"] == "fail"
+    lucky = iter(["right"] * 5)
+    app.fake.answer = lambda call: next(lucky, "wrong") if call.prompt == "v2 case-0" else "right"
+    assert app.result(app.push(suite("v2")), pr="1")["verdict"] == "fail"
+
+
+def test_a_mean_of_zero_on_both_sides_is_never_a_pass(app):
+    app.push(suite("break:5"), rows(5))
+    for sha in app.propose("pr", suite("again break:5")), app.propose("docs", **{"README.md": "words"}):
+        result = app.result(sha)
+        assert (result["verdict"], "Every case scores 0" in result["reason"]) == ("inconclusive", True)
+
+
+@pytest.mark.parametrize("reply", ["", Answer("Let me th", finish_reason="length")], ids=["empty", "cut off"])
+def test_a_first_run_with_no_whole_output_is_inconclusive(app, reply):
+    app.fake.answer = lambda call: reply
+    result = app.result(app.push(suite(), rows(5)))
+    assert (result["verdict"], "empty or cut off" in result["reason"]) == ("inconclusive", True)
+
+
+def test_a_floor_that_jumps_alerts_and_counts_only_once_another_confirms_it(app):
+    def floor(answer):
+        app.fake.answer = answer
+        alerts = app.result("main", kind="noise_floor", repeats=3)["alerts"]
+        app.fake.answer = steered
+        return " ".join(alert["message"] for alert in alerts)
+
+    def spoiled(call):
+        return "wrong" if number(call) % 2 else "right"
+
+    gate = {"tolerance": "auto"}
+    app.push(suite(gate=gate), rows(40))
+    assert floor(steered) == ""
+    calm = app.result(app.propose("one", suite("v2", gate=gate)))
+    assert "uses neither this floor" in floor(spoiled)
+    later = app.result(app.propose("two", suite("v3", gate=gate)), repeats=4)
+    assert (later["baseline"]["mean"], later["baseline"]["repeats"]) == (1, 4)
+    assert later["tolerance"] <= calm["tolerance"]
+    assert app.diff(later, show="all")["cases"][1]["before"]["draws"] == 4
+    assert "now uses this one" in floor(spoiled)
+    assert app.result(app.propose("three", suite("v4", gate=gate)))["tolerance"] > calm["tolerance"]
 
 
 def test_a_retired_baseline_serves_its_stored_draws_or_nothing(app):

@@ -127,7 +127,7 @@ def test_a_moved_target_build_starts_an_epoch_and_both_sides_are_drawn_again(app
     app.calls()
     result = app.result(app.propose("pr", suite("v2")))
     assert (result["verdict"], result["epoch"], result["baseline"]["mean"], app.calls()) == (
-        "pass",
+        "inconclusive",  # both sides now score 0
         2,
         0,
         {"small": 60},

@@ -63,7 +63,7 @@ def test_a_noise_floor_feeds_check_what_if_and_quarantine(fairdraw, repo, model,
     repo.commit({"fairdraw.yaml": quiz.SUITE + "quarantine: q.yaml\n", "q.yaml": entry})
     floor = fairdraw("noise-floor", "-k", "8", "--json").json["result"]
     assert floor["mean"] == pytest.approx(0.9)
-    assert "What the gate can detect" in fairdraw("check").out
+    assert "can be missed." in fairdraw("check").out
     assert fairdraw("what-if", "--threshold", "0.8", "--drop", "0.1", "--json").json["sd"] == floor["sd"]
     assert re.search(r"q5 +ada +Ada +0 days +2001-01-01 +overdue", fairdraw("quarantine").out)
 

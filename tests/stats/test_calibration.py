@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from runner.stats.calibration import calibrate
-from runner.stats.rates import wilson
+from runner.stats.distributions import wilson
 
 pytestmark = pytest.mark.filterwarnings("error")
 

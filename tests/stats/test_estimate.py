@@ -4,13 +4,10 @@ from math import sqrt
 import numpy as np
 import pytest
 
-from benchmarks.simulation.suites import EXAMPLE, GRADED, SMALL
 from runner.stats.distributions import Z95, student_quantile, variance_ratio_quantile
-from runner.stats.estimate import compare, estimate
-from runner.stats.noise import Floor, pooled_noise
-from runner.stats.offset import exceeds_noise, offset
-from runner.stats.tally import Tally
-from tests.stats.tallies import mask, steady, tally
+from runner.stats.estimate import compare, estimate, exceeds_noise, offset
+from runner.stats.tally import Floor, Tally, pooled_noise
+from tests.stats.tallies import RATES, draw, mask, steady, tally
 
 
 def test_the_mean_is_over_cases_however_many_draws_each_has():
@@ -32,22 +29,32 @@ def test_too_little_data_never_gives_zero_uncertainty(draws):
     assert 0 <= result.wide_interval[0] <= result.interval[0] < result.interval[1] <= 1
     difference = compare(draws, draws, mask(len(draws)))
     assert difference.interval[0] < 0 < difference.interval[1]
-    assert difference.detectable_drop > 0
 
 
 def test_five_passing_cases_leave_room_for_a_fifth_to_fail():
     assert estimate(steady(5)).interval == pytest.approx((0.8, 1))
 
 
-@pytest.mark.parametrize("suite", [EXAMPLE, SMALL, GRADED], ids=lambda suite: suite.name)
+@pytest.mark.parametrize(
+    ("rates", "graded"),
+    [
+        (RATES, False),
+        (np.array([*[1] * 10, 0, 0.4, 0.6, 0.8, 0.9]), False),
+        (np.linspace(0.55, 0.95, 120), True),
+    ],
+)
 @pytest.mark.parametrize("repeats", [1, 3])
-def test_intervals_cover_the_truth(suite, repeats):
+def test_intervals_cover_the_truth(rates, graded, repeats):
+    def side(repeats):
+        grades = rng.beta(8 * rates, 8 - 8 * rates, (repeats, len(rates))).T if graded else None
+        return Tally.of(grades if graded else draw(rng, repeats, rates=rates))
+
     rng, trials = np.random.default_rng(1), 400
     means = deltas = 0
     for _ in range(trials):
-        candidate, baseline = Tally.of(suite.draw(rng, repeats).T), Tally.of(suite.draw(rng, 3).T)
+        candidate, baseline = side(repeats), side(3)
         low, high = estimate(candidate).interval
-        means += low <= suite.means.mean() <= high
+        means += low <= rates.mean() <= high
         low, high = compare(candidate, baseline, mask(len(candidate))).interval
         deltas += low <= 0 <= high
     assert min(means, deltas) / trials > 0.91
@@ -55,7 +62,7 @@ def test_intervals_cover_the_truth(suite, repeats):
 
 def test_a_floor_stands_in_for_a_single_repeat_and_widens_a_formula_that_falls_short():
     assert estimate(steady(100, 20, repeats=1), Floor(0.018, 1, 5)).stderr == pytest.approx(0.018)
-    draws = Tally.of(EXAMPLE.draw(np.random.default_rng(2), 30).T)
+    draws = Tally.of(draw(np.random.default_rng(2), 30))
     formula = estimate(draws).run_sd
     assert estimate(draws, Floor(2 * formula, 4, 30)).run_sd == pytest.approx(2 * formula)
 

@@ -3,33 +3,29 @@ from math import sqrt
 import numpy as np
 import pytest
 
-from benchmarks.simulation.suites import EXAMPLE, SHOCKED
 from runner.stats.floor import noise_floor, propose_quarantine, sd_without
-from tests.stats.tallies import mask
+from tests.stats.tallies import draw, mask
 
 pytestmark = pytest.mark.filterwarnings("error")
 
 
 def test_a_floor_recovers_the_worked_example():
-    floor = noise_floor(EXAMPLE.draw(np.random.default_rng(1), 200).T)
+    floor = noise_floor(draw(np.random.default_rng(1), 200))
     assert (floor.mean, floor.sd) == pytest.approx((0.856, 0.018), abs=0.002)
     assert sum(floor.histogram.counts) == 200
     assert floor.variance_shares.sum() == pytest.approx(1)
     assert not floor.variance_shares[:98].any()
-    drops = list(floor.detectable_drops.values())
-    assert drops == sorted(drops, reverse=True)
-    assert floor.detectable_drops[3] == pytest.approx(0.05, abs=0.004)
 
 
 def test_a_common_shock_inflates_the_floor_and_chance_rarely_does():
     rng = np.random.default_rng(2)
-    assert noise_floor(SHOCKED.draw(rng, 400).T).sd == pytest.approx(SHOCKED.sd, rel=0.1)
-    inflated = [noise_floor(EXAMPLE.draw(rng, 5).T).floor.inflation > 1 for _ in range(300)]
+    assert noise_floor(draw(rng, 400, 0.1)).sd == pytest.approx(0.0257, rel=0.1)
+    inflated = [noise_floor(draw(rng, 5)).floor.inflation > 1 for _ in range(300)]
     assert np.mean(inflated) < 0.08
 
 
 def test_earlier_floors_show_the_spread_between_days():
-    scores = EXAMPLE.draw(np.random.default_rng(3), 5).T
+    scores = draw(np.random.default_rng(3), 5)
     assert noise_floor(scores).floor.inflation == 1
     assert noise_floor(scores, earlier_means=[0.78] * 5).sd > 0.035
 

@@ -1,56 +1,55 @@
 """The quick version of `benchmarks/simulate.py`, with targets widened by the error of few trials."""
 
-from math import sqrt
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from benchmarks.simulate import rows
-from benchmarks.simulation.suites import EXAMPLE, GRADED, SMALL, read_rates
-from runner.stats import sequential
+from benchmarks.simulate import Target, rows
+from benchmarks.simulation.suites import broken, generated, read_variants, spread
+from runner.stats import contrast
 
-TRIALS = 250
-ROWS = {f"{row.table}: {row.label}": row for row in rows([])}
+ROWS = {row.name: row for row in rows(generated())}
 
 
-def misses(name):
-    def allowance(figure):
-        return 2 * sqrt(figure.at_most * (100 - figure.at_most) / TRIALS) if "%" in figure.measure else 0
-
-    held = [figure for figure in ROWS[name].measure(TRIALS) if figure.at_most is not None]
-    assert held
-    return [figure for figure in held if figure.value > figure.at_most + allowance(figure)]
+def meets(name, trials=60):
+    row = ROWS[name]
+    target = Target(row.target.at_least - 4, row.target.at_most + 2, repeats=row.target.repeats)
+    return replace(row, target=target).measure(trials)[1]
 
 
 @pytest.mark.parametrize(
     "name",
     [
-        "Tolerance auto: example-120, 1 v 30",
-        "Tolerance as a number: small-15, 3 v 3",
-        "No tolerance: graded-120, 3 v 3",
-        "No tolerance: large-2000, 1 v 1",
-        "Detectable drop: example-120, 3 v 3",
-        "Changed cases: example-120, 3 v 3",
+        "Harmless edit, 120 cases",
+        "No tolerance, harmless edit",
+        "Edit that breaks 10% of 120 cases",
+        "`tolerance: 0.1`, drop of 0.1, spread",
+        "`tolerance: 0.1`, drop of 0.04",
+        "Four rewordings of a drop of the tolerance",
+        "Five rewordings of a critical case at 30%",
     ],
 )
 def test_the_gate_keeps_its_error_rates(name):
-    assert misses(name) == []
+    assert meets(name)
 
 
-def test_the_simulation_notices_a_lax_gate(monkeypatch):
-    monkeypatch.setattr(sequential, "PASS_LINE", 0.5)
-    assert "spread pass %" in [figure.measure for figure in misses("Tolerance auto: steady-120, 1 v 30")]
+def test_the_simulation_notices_a_gate_that_blocks_harmless_edits(monkeypatch):
+    monkeypatch.setattr(contrast, "BEYOND_RESHUFFLING", 1.0)
+    assert not meets("Harmless edit, 120 cases")
 
 
-@pytest.mark.parametrize("suite", [EXAMPLE, SMALL, GRADED], ids=lambda suite: suite.name)
-def test_simulated_suites_are_what_they_claim(suite):
-    means = suite.draw(np.random.default_rng(1), 2000).mean(axis=1)
-    assert (means.mean(), means.std()) == pytest.approx((suite.means.mean(), suite.sd), rel=0.05)
-    for worse in suite.spread(0.1), suite.broken(0.1):
-        assert worse.means.mean() == pytest.approx(suite.means.mean() - 0.1)
+@pytest.mark.parametrize("shape", [broken, spread])
+def test_a_simulated_drop_has_its_size(shape):
+    rates = generated()[0].rates[0]
+    assert shape(rates, 0.1, np.random.default_rng(1)).mean() == pytest.approx(rates.mean() - 0.1)
 
 
-def test_rates_come_from_a_folder(tmp_path):
-    (tmp_path / "mine.csv").write_text("case_id,successes,draws\na,1,4\nb,4,4\n")
-    (suite,) = read_rates(tmp_path)
-    assert (suite.name, suite.chances.tolist()) == ("mine", [0.25, 1])
+def test_variants_come_from_a_folder(tmp_path):
+    path = tmp_path / "mine.csv"
+    path.write_text("case_id,variant,successes,draws\na,x,1,4\nb,x,4,4\nb,y,0,4\na,y,2,4\n")
+    (found,) = read_variants(tmp_path)
+    assert (found.name, found.rates.tolist()) == ("mine", [[0.25, 1], [0.5, 0]])
+    path.write_text("case_id,variant,successes,draws\na,x,1,0\n")
+    with pytest.raises(ValueError, match=r"mine\.csv, line 2"):
+        read_variants(tmp_path)

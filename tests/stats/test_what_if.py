@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from runner.stats.noise import Floor
+from runner.stats.tally import Floor
 from runner.stats.what_if import levers, what_if
 
 
