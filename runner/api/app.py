@@ -13,10 +13,10 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from pydantic import BaseModel
 
-from runner.api.access import Call
-from runner.api.metrics import CONTENT_TYPE, metrics_text
+from runner.api.handlers import Call
 from runner.api.models import Health, Problem, Wait
 from runner.api.openapi import openapi_document
+from runner.api.probes import CONTENT_TYPE, metrics_text, readiness
 from runner.api.routes import ROUTES, VIEWER, Route, Work, check_role
 from runner.api.watcher import Watcher
 from runner.errors import BadInput, FairdrawError, Forbidden, TooLarge, Unauthorized
@@ -24,7 +24,7 @@ from runner.ledger.batches import ACTIVE
 from runner.ledger.tokens import authenticate
 from runner.service import Service
 from runner.views.jobs import Job
-from runner.views.tokens import Caller
+from runner.views.tokens import Principal
 
 T = TypeVar("T")
 
@@ -104,8 +104,6 @@ class _Api:
         return _json(self._health)
 
     async def ready(self, _: web.Request) -> web.Response:
-        from runner.api.health import readiness
-
         return _json(await self._run("ledger", readiness, self._service))
 
     async def metrics(self, request: web.Request) -> web.Response:
@@ -119,13 +117,13 @@ class _Api:
     async def openapi(self, _: web.Request) -> web.Response:
         return web.Response(body=await self._run("ledger", _openapi), content_type="application/json")
 
-    def _caller(self, request: web.Request) -> Caller:
+    def _caller(self, request: web.Request) -> Principal:
         scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
         if scheme.lower() != "bearer" or not secret.strip():
             raise Unauthorized("send a token, as `Authorization: Bearer TOKEN`")
         return authenticate(self._service.db, secret.strip())
 
-    def _call(self, request: web.Request, caller: Caller) -> Call:
+    def _call(self, request: web.Request, caller: Principal) -> Call:
         return Call(lambda: self._service, caller, request.match_info.get("id", ""))
 
     async def _run(

@@ -1,11 +1,10 @@
-"""What each call does. Its role, and the `repo` that it names, have been checked by then.
-
-Imports are inside the functions, so that a command loads only what it uses.
-"""
+"""What each call does. Its role, and the `repo` that it names, have been checked by then."""
 
 import os
+from collections.abc import Callable
+from dataclasses import dataclass
 
-from runner.api.access import Call
+from runner import decisions
 from runner.api.models import (
     AuditQuery,
     CaseQuery,
@@ -19,7 +18,18 @@ from runner.api.models import (
     Wait,
 )
 from runner.ci.views import FlipRate
-from runner.errors import Forbidden, NotFound
+from runner.errors import BadInput, Conflict, Forbidden, NotFound
+from runner.jobs import calibrate, post
+from runner.ledger import tokens
+from runner.ledger.export import export_page
+from runner.queries import jobs, reference
+from runner.queries import suite as suites
+from runner.queries.case import case_detail
+from runner.queries.check import check_suite
+from runner.queries.diff import job_diff
+from runner.queries.quarantine import quarantine_report
+from runner.queries.what_if import what_if as work_out
+from runner.service import Service
 from runner.views.jobs import CaseDetail, Diff, Job, JobList
 from runner.views.requests import (
     CalibrationRequest,
@@ -41,27 +51,52 @@ from runner.views.suites import (
     SuiteOverview,
     WhatIf,
 )
-from runner.views.tokens import NewToken, Token, TokenList, TokenRequest
+from runner.views.tokens import NewToken, Principal, Token, TokenList, TokenRequest
+
+
+@dataclass(slots=True)
+class Call:
+    """One call, and what its caller may see. Another repository looks like one that does not exist."""
+
+    open_service: Callable[[], Service]  # a local command that needs no ledger creates none
+    caller: Principal
+    id: str = ""  # from the path
+    status: int = 200
+
+    @property
+    def service(self) -> Service:
+        return self.open_service()
+
+    @property
+    def admin(self) -> bool:
+        return self.caller.role == "admin"
+
+    def check_repo(self, repo: str | None) -> None:
+        if repo is not None and not self.caller.sees(repo):
+            raise NotFound(f"no repository {repo!r}: this token is for {self.caller.repo!r}")
+
+    def job(self, id: str) -> Job:
+        if self.caller.repo is None:
+            return jobs.get_job(self.service, id)
+        try:
+            job = jobs.get_job(self.service, id)
+        except (NotFound, BadInput, Conflict):  # even "ambiguous" would tell of other repositories' jobs
+            job = None
+        if job is None or not self.caller.sees(job.repo):
+            raise NotFound(f"no job {id!r} in {self.caller.repo!r}")
+        return job
 
 
 def post_job(call: Call, request: JobRequest) -> Job:
-    from runner.jobs.post import post_job
-
-    return _posted(
-        call, *post_job(call.service, _with_visible_outputs(call, request), admin=call.caller.role == "admin")
-    )
+    return _posted(call, *post.post_job(call.service, _with_visible_outputs(call, request), admin=call.admin))
 
 
 def post_calibration(call: Call, request: CalibrationRequest) -> Job:
-    from runner.jobs.calibrate import post_calibration
-
-    return _posted(call, *post_calibration(call.service, request, admin=call.caller.role == "admin"))
+    return _posted(call, *calibrate.post_calibration(call.service, request, admin=call.admin))
 
 
 def check(call: Call, request: JobRequest) -> Estimate:
-    from runner.queries.check import check_suite
-
-    return check_suite(call.service, _with_visible_outputs(call, request), admin=call.caller.role == "admin")
+    return check_suite(call.service, _with_visible_outputs(call, request), admin=call.admin)
 
 
 def _posted(call: Call, job: Job, created: bool) -> Job:
@@ -80,61 +115,45 @@ def get_job(call: Call, _: Wait) -> Job:
 
 
 def cancel(call: Call, _: Nothing) -> Job:
-    from runner.jobs.post import cancel_job
-
-    return cancel_job(call.service, call.job(call.id).id)
+    return post.cancel_job(call.service, call.job(call.id).id)
 
 
 def list_jobs(call: Call, query: JobsQuery) -> JobList:
-    from runner.queries.jobs import list_jobs
-
     repo = query.repo or call.caller.repo
     before = query.before and call.job(query.before).id
-    return list_jobs(
+    return jobs.list_jobs(
         call.service, repo=repo, suite=query.suite, pr=query.pr, before=before, limit=query.limit
     )
 
 
 def diff(call: Call, query: DiffQuery) -> Diff:
-    from runner.queries.diff import job_diff
-
     job = call.job(call.id)
     against = query.against and call.job(query.against).id
     return job_diff(call.service, job.id, against=against, **query.model_dump(exclude={"against"}))
 
 
 def case(call: Call, query: CaseQuery) -> CaseDetail:
-    from runner.queries.case import case_detail
-
     return case_detail(call.service, call.job(call.id).id, query.case)
 
 
 def list_suites(call: Call, query: RepoQuery) -> SuiteList:
-    from runner.queries.suite import list_suites
-
-    return list_suites(call.service, query.repo or call.caller.repo)
+    return suites.list_suites(call.service, query.repo or call.caller.repo)
 
 
 def suite(call: Call, query: SuiteQuery) -> SuiteOverview:
-    from runner.queries.suite import suite_overview
-
-    return suite_overview(call.service, query.repo, query.suite)
+    return suites.suite_overview(call.service, query.repo, query.suite)
 
 
 def quarantine(call: Call, query: SuiteAt) -> QuarantineReport:
-    from runner.queries.quarantine import quarantine_report
-
     return quarantine_report(call.service, query)
 
 
 def what_if(call: Call, query: WhatIfRequest) -> WhatIf:
-    from runner.queries.what_if import what_if
-
-    return what_if(call.service if query.repo else None, query)
+    return work_out(call.service if query.repo else None, query)
 
 
 def flip_rate(call: Call, query: FlipRateQuery) -> FlipRate:
-    from runner.ci.flip_rate import flip_rate
+    from runner.ci.flip_rate import flip_rate  # 130 ms, which no other local command needs
 
     settings = call.service.settings
     repo = settings.repos.get(query.repo)
@@ -145,61 +164,42 @@ def flip_rate(call: Call, query: FlipRateQuery) -> FlipRate:
 
 
 def export(call: Call, query: ExportQuery) -> ExportPage:
-    from runner.ledger.export import export_page
-
     return export_page(call.service.db, query.repo, query.suite, query.after)
 
 
 def override(call: Call, request: ReasonRequest) -> Job:
-    from runner.decisions import override
-
-    return override(call.service, call.job(call.id).id, call.caller.name, request.reason)
+    return decisions.override(call.service, call.job(call.id).id, call.caller.name, request.reason)
 
 
 def set_reference(call: Call, request: ReferenceRequest) -> Reference:
-    from runner.decisions import set_reference
-
-    return set_reference(call.service, request, call.caller.name)
+    return decisions.set_reference(call.service, request, call.caller.name)
 
 
 def get_reference(call: Call, query: SuiteQuery) -> Reference:
-    from runner.queries.reference import get_reference
-
-    reference = get_reference(call.service, query.repo, query.suite)
-    if reference is None:
+    if (found := reference.get_reference(call.service, query.repo, query.suite)) is None:
         raise NotFound(f"{query.suite} has no reference; `fairdraw reference set` freezes one")
-    return reference
+    return found
 
 
 def start_epoch(call: Call, request: EpochRequest) -> Decision:
-    from runner.decisions import start_epoch
-
-    return start_epoch(call.service, request, call.caller.name)
+    return decisions.start_epoch(call.service, request, call.caller.name)
 
 
 def audit(call: Call, query: AuditQuery) -> AuditLog:
-    from runner.decisions import audit_log
-
-    return audit_log(call.service, query.repo or call.caller.repo, query.before, query.limit)
+    return decisions.audit_log(call.service, query.repo or call.caller.repo, query.before, query.limit)
 
 
 def create_token(call: Call, request: TokenRequest) -> NewToken:
-    from runner.ledger.tokens import create_token
-
     if not call.caller.sees(request.repo):
         raise Forbidden(f"this token makes tokens for {call.caller.repo!r} only; name it as `repo`")
     if request.repo is not None and request.repo not in call.service.settings.repos:
         raise NotFound(f"no repository {request.repo!r} in the service settings")
-    return create_token(call.service.db, request, call.caller)
+    return tokens.create_token(call.service.db, request, call.caller)
 
 
 def list_tokens(call: Call, _: Nothing) -> TokenList:
-    from runner.ledger.tokens import list_tokens
-
-    return TokenList(tokens=list_tokens(call.service.db, call.caller))
+    return TokenList(tokens=tokens.list_tokens(call.service.db, call.caller))
 
 
 def revoke_token(call: Call, _: Nothing) -> Token:
-    from runner.ledger.tokens import revoke_token
-
-    return revoke_token(call.service.db, call.id, call.caller)
+    return tokens.revoke_token(call.service.db, call.id, call.caller)

@@ -8,10 +8,10 @@ from typing import Any, Literal, TypeVar, get_type_hints
 from pydantic import BaseModel, ValidationError
 
 from runner.api import handlers as h
-from runner.api.access import Call
+from runner.api.handlers import Call
 from runner.api.models import InPath
 from runner.errors import BadInput, Forbidden
-from runner.views.tokens import Caller, Role
+from runner.views.tokens import Principal, Role
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -53,7 +53,7 @@ class Route:
         return self.handler(call, request)
 
 
-def check_role(caller: Caller, roles: tuple[Role, ...]) -> None:
+def check_role(caller: Principal, roles: tuple[Role, ...]) -> None:
     if caller.role not in roles:
         raise Forbidden(f"this needs the role {' or '.join(roles)}, and the token's is {caller.role}")
 

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 
-from runner.api.access import Call
+from runner.api.handlers import Call
 from runner.api.routes import ROUTES, Route
 from runner.api.watcher import Watcher
 from runner.ci.context import detect
@@ -18,7 +18,7 @@ from runner.service import Service
 from runner.settings import Settings
 from runner.suites.suite import SuiteMissing
 from runner.views.base import DEFAULT_SUITE, LOCAL_REPO, WORKING_TREE
-from runner.views.tokens import Caller
+from runner.views.tokens import Principal
 
 _ROUTES: dict[tuple[str, str], Route] = {(route.method, route.path): route for route in ROUTES}
 _PROGRESS_SECONDS = 0.5
@@ -59,7 +59,7 @@ class LocalClient(Client):
     def wait(self, job: Json, progress: ShowProgress) -> Json:
         if is_over(job):
             return job
-        from runner.background import background, first_of, run_loop  # 130 ms that reading can spare
+        from runner.background import background, first_of, run_loop  # 130 ms, which only a job needs
 
         service, id = self.service(), job["id"]
         watcher = Watcher(service, tick=1)  # progress is read anyway, and a job that ends here says so
@@ -122,10 +122,10 @@ class LocalClient(Client):
 
 
 @cache
-def local_admin() -> Caller:
+def local_admin() -> Principal:
     """Whoever can open the ledger can do anything to it, so they need no token."""
     try:
         user = getpass.getuser()
     except (KeyError, OSError):  # a container's user often has no name
         user = f"uid {os.getuid()}"
-    return Caller(user, "admin")
+    return Principal(user, "admin")

@@ -14,7 +14,7 @@ import click
 from aiohttp import web
 
 from runner.api import handlers
-from runner.api.access import Call
+from runner.api.handlers import Call
 from runner.api.models import DiffQuery
 from runner.api.watcher import Watcher
 from runner.background import background, first_of, run_loop
@@ -29,7 +29,7 @@ from runner.settings import Settings
 from runner.views.jobs import Job
 from runner.views.requests import JobRequest, WhatIfRequest
 from runner.views.results import EvaluationResult, FloorResult
-from runner.views.tokens import Caller
+from runner.views.tokens import Principal
 
 _REPO = "shop"
 _FLOOR_REPEATS = 10
@@ -54,7 +54,7 @@ async def _run(folder: Path, stop: asyncio.Event) -> None:
             "repos": {_REPO: {"url": str(folder)}},
         }
         with Service(Settings.model_validate(settings)) as service:
-            demo = _Demo(Call(lambda: service, Caller("demo", "admin")), Watcher(service), folder)
+            demo = _Demo(Call(lambda: service, Principal("demo", "admin")), Watcher(service), folder)
             async with demo.watcher.watching(), background(service, work=True) as tasks:
                 await first_of(_tell(demo, model), stop.wait(), tasks.failed())
     if stop.is_set():

@@ -14,7 +14,7 @@ from runner.errors import Conflict, NotFound, Unauthorized
 from runner.ledger.audit import record
 from runner.ledger.database import Database, Transaction
 from runner.ledger.schema import sessions, tokens
-from runner.views.tokens import Caller, NewToken, Token, TokenRequest
+from runner.views.tokens import NewToken, Principal, Token, TokenRequest
 
 SESSION_SECONDS = 7 * 24 * 3600
 
@@ -24,7 +24,7 @@ _HOLDER = sa.select(tokens.c.name, tokens.c.role, tokens.c.repo).where(
 )
 
 
-def create_token(db: Database, request: TokenRequest, by: Caller) -> NewToken:
+def create_token(db: Database, request: TokenRequest, by: Principal) -> NewToken:
     secret = f"fd_{secrets.token_urlsafe(32)}"
     with db.write() as tx:
         row = {**request.model_dump(), "hash": _hash(secret), "created_at": tx.now, "revoked_at": None}
@@ -34,21 +34,21 @@ def create_token(db: Database, request: TokenRequest, by: Caller) -> NewToken:
     return NewToken(**token.model_dump(), token=secret)
 
 
-def authenticate(db: Database, secret: str) -> Caller:
+def authenticate(db: Database, secret: str) -> Principal:
     """Read from the ledger every time, so that a revocation holds at once in every process."""
     with db.read() as tx:
         row = tx.execute(_HOLDER, {"hash": _hash(secret)}).first()
     if row is None:
         raise Unauthorized("this token is unknown or revoked; `fairdraw token create` makes one")
-    return Caller(*row)
+    return Principal(*row)
 
 
-def list_tokens(db: Database, by: Caller) -> list[Token]:
+def list_tokens(db: Database, by: Principal) -> list[Token]:
     with db.read() as tx:
         return _visible(tx, by)
 
 
-def revoke_token(db: Database, id_or_name: str, by: Caller) -> Token:
+def revoke_token(db: Database, id_or_name: str, by: Principal) -> Token:
     """Names need not be unique, so that a token can overlap with the one that replaces it."""
     with db.write() as tx:
         tx.lock("tokens")
@@ -64,12 +64,12 @@ def revoke_token(db: Database, id_or_name: str, by: Caller) -> Token:
         return _view(tx.execute(change.returning(tokens)).mappings().one())
 
 
-def _visible(tx: Transaction, by: Caller) -> list[Token]:
+def _visible(tx: Transaction, by: Principal) -> list[Token]:
     rows = tx.execute(sa.select(tokens).order_by(tokens.c.created_at)).mappings()
     return [_view(row) for row in rows if by.sees(row["repo"])]
 
 
-def _audit(tx: Transaction, kind: str, token: Token, by: Caller) -> None:
+def _audit(tx: Transaction, kind: str, token: Token, by: Principal) -> None:
     detail = {"id": token.id, "role": token.role}
     record(tx, repo=token.repo, kind=kind, subject=token.name, actor=by.name, detail=detail)
 

@@ -11,14 +11,15 @@ from urllib.parse import urlencode
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from runner.api.handlers import Call
 from runner.errors import BadInput, FairdrawError, Forbidden, Unauthorized
 from runner.ledger import tokens
 from runner.pages import content
 from runner.pages.render import Page, headers, render
 from runner.service import Service
-from runner.views.tokens import Caller
+from runner.views.tokens import Principal
 
-Authenticate = Callable[[str], Caller]  # blocks; raises Unauthorized
+Authenticate = Callable[[str], Principal]  # blocks; raises Unauthorized
 
 _FORM_BYTES = 16 * 1024
 _OWN_PATH = re.compile(r"/(?![/\\])[!-~]*")
@@ -37,10 +38,10 @@ def local_pages(service: Service) -> tuple[web.Application, str]:
     token, code = secrets.token_urlsafe(32), secrets.token_urlsafe(32)
     unused = {code}
 
-    def authenticate(given: str) -> Caller:
+    def authenticate(given: str) -> Principal:
         if given != token:
             raise Unauthorized("this session belongs to an earlier `fairdraw view`")
-        return Caller("local", "viewer")
+        return Principal("local", "viewer")
 
     async def enter(request: web.Request) -> web.StreamResponse:
         if request.query.get("code") not in unused:
@@ -68,13 +69,13 @@ class _Pages:
         app.router.add_post("/sign-in", partial(_guarded, self._sign_in))
         app.router.add_post("/sign-out", partial(_guarded, self._sign_out))
 
-    async def _show(self, build: Callable[[content.Visit], Page], request: web.Request) -> web.Response:
+    async def _show(self, build: Callable[[Call, content.Query], Page], request: web.Request) -> web.Response:
         def html() -> tuple[str, int]:
             key = request.cookies.get(_cookie(request), "")
             caller = self._authenticate(tokens.session_token(self._service.db, key))
-            visit = content.Visit(self._service, caller, request.match_info.get("id", ""), request.query)
+            call = Call(lambda: self._service, caller, request.match_info.get("id", ""))
             try:
-                page = build(visit)
+                page = build(call, request.query)
             except FairdrawError as error:
                 page = Page.of_error(error)
             return render(page, None if self._local else caller), page.status

@@ -3,50 +3,30 @@
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from pydantic import BaseModel, ValidationError
 
-from runner.api.access import Call
-from runner.api.models import CaseQuery, DiffQuery, InPath, JobsQuery, Position, SuiteQuery
-from runner.api.routes import VIEWER, check_role
+from runner.api import handlers
+from runner.api.handlers import Call
+from runner.api.models import CaseQuery, DiffQuery, JobsQuery, Position, RepoQuery, SuiteQuery, Wait
+from runner.api.routes import ROUTES, VIEWER
 from runner.errors import BadInput
 from runner.pages import history
 from runner.pages.differences import marked
 from runner.pages.render import Page, url
-from runner.queries.case import case_detail
-from runner.queries.diff import job_diff
-from runner.queries.jobs import list_jobs
-from runner.queries.suite import list_suites, suite_overview
 from runner.reports import sections
 from runner.reports.model import build_report, diff_filter
 from runner.reports.wording import shown_output
-from runner.service import Service
 from runner.views.jobs import CaseSide, DrawView, Job
-from runner.views.tokens import Caller
 
 M = TypeVar("M", bound=BaseModel)
+R = TypeVar("R", bound=BaseModel)
+Query = Mapping[str, str]
 
 CASES_SHOWN = 25
 JOBS_SHOWN = 25
 JOBS_OF_SUITE = 10
-
-
-@dataclass(frozen=True, slots=True)
-class Visit:
-    service: Service
-    caller: Caller
-    job_id: str
-    query: Mapping[str, str]
-
-    @property
-    def access(self) -> Call:
-        """The API's own rules on what a token sees."""
-        return Call(lambda: self.service, self.caller)
-
-    def job(self) -> Job:
-        _parsed(InPath, {"id": self.job_id})
-        return self.access.job(self.job_id)
 
 
 class _CasePageQuery(CaseQuery):
@@ -56,7 +36,7 @@ class _CasePageQuery(CaseQuery):
     after: Position = 0
 
 
-def _parsed(model: type[M], given: Mapping[str, str]) -> M:
+def _parsed(model: type[M], given: Query) -> M:
     """Unlike the API, pages ignore unknown and empty parameters: mail and forms add them."""
     try:
         return model.model_validate({name: given[name] for name in model.model_fields if given.get(name)})
@@ -65,38 +45,32 @@ def _parsed(model: type[M], given: Mapping[str, str]) -> M:
         raise BadInput(f"the address has a bad {problem['loc'][0]}: {problem['msg']}") from None
 
 
-def home(visit: Visit) -> Page:
-    query = _parsed(JobsQuery, visit.query)
-    visit.access.check_repo(query.repo)
-    filters = {"repo": query.repo or visit.caller.repo, "suite": query.suite, "pr": query.pr}
-    before = query.before and visit.access.job(query.before).id
-    jobs = list_jobs(visit.service, **filters, before=before, limit=JOBS_SHOWN)
-    with_suites = visit.caller.role in VIEWER and not (query.before or query.suite or query.pr)
-    suites = list_suites(visit.service, filters["repo"]).suites if with_suites else []
+def _ask(call: Call, handler: Callable[[Call, M], R], query: M) -> R:
+    """Through the API's route, so that a page shows a token just what the API would."""
+    return cast(R, next(route for route in ROUTES if route.handler is handler).answer(call, query))
+
+
+def home(call: Call, given: Query) -> Page:
+    query = _parsed(JobsQuery, {**given, "limit": str(JOBS_SHOWN)})
+    jobs = _ask(call, handlers.list_jobs, query)
+    with_suites = call.caller.role in VIEWER and not (query.before or query.suite or query.pr)
+    suites = _ask(call, handlers.list_suites, RepoQuery(repo=query.repo)).suites if with_suites else []
     return Page("home.html", {"suites": suites, "jobs": jobs, "query": query})
 
 
-def job(visit: Visit) -> Page:
-    job, query = visit.job(), _parsed(DiffQuery, visit.query)
-    usual, diff = diff_filter(job), None
-    show = query.show if "show" in query.model_fields_set else usual
-    if usual and show:
-        diff = job_diff(
-            visit.service,
-            job.id,
-            against=None,
-            show=show,
-            search=query.search,
-            offset=query.offset,
-            limit=CASES_SHOWN,
-        )
-    values = {"diff": diff, "show": show, "search": query.search, "page_size": CASES_SHOWN}
-    return Page("job.html", {**_about(visit, job), "report": build_report(job, None), **values})
+def job(call: Call, given: Query) -> Page:
+    job = _ask(call, handlers.get_job, Wait())
+    usual = diff_filter(job)
+    fixed = {"show": given.get("show") or usual or "", "against": "", "limit": str(CASES_SHOWN)}
+    query = _parsed(DiffQuery, {**given, **fixed})
+    diff = _ask(call, handlers.diff, query) if usual else None
+    values = {"diff": diff, "show": query.show, "search": query.search, "page_size": CASES_SHOWN}
+    return Page("job.html", {**_about(call, job), "report": build_report(job, None), **values})
 
 
-def case(visit: Visit) -> Page:
-    job, query = visit.job(), _parsed(_CasePageQuery, visit.query)
-    detail = case_detail(visit.service, job.id, query.case)
+def case(call: Call, given: Query) -> Page:
+    job, query = _ask(call, handlers.get_job, Wait()), _parsed(_CasePageQuery, given)
+    detail = _ask(call, handlers.case, query)
     sides = [
         _side("before", detail.before, detail.draws_before, query.before),
         _side("after", detail.after, detail.draws_after, query.after),
@@ -113,17 +87,13 @@ def case(visit: Visit) -> Page:
         "chosen": {side.key: side.number for side in drawn},
         "readable": _readable,
     }
-    return Page("case.html", {**_about(visit, job), **values})
+    return Page("case.html", {**_about(call, job), **values})
 
 
-def suite(visit: Visit) -> Page:
-    check_role(visit.caller, VIEWER)
-    query = _parsed(SuiteQuery, visit.query)
-    visit.access.check_repo(query.repo)
-    overview = suite_overview(visit.service, query.repo, query.suite)
-    jobs = list_jobs(
-        visit.service, repo=query.repo, suite=query.suite, pr=None, before=None, limit=JOBS_OF_SUITE
-    )
+def suite(call: Call, given: Query) -> Page:
+    query = _parsed(SuiteQuery, given)
+    overview = _ask(call, handlers.suite, query)
+    jobs = _ask(call, handlers.list_jobs, JobsQuery(repo=query.repo, suite=query.suite, limit=JOBS_OF_SUITE))
     values = {
         "suite": overview,
         "jobs": jobs,
@@ -135,8 +105,8 @@ def suite(visit: Visit) -> Page:
     return Page("suite.html", values)
 
 
-def _about(visit: Visit, job: Job) -> dict[str, Any]:
-    suite_url = url("/suite", repo=job.repo, suite=job.suite) if visit.caller.role in VIEWER else None
+def _about(call: Call, job: Job) -> dict[str, Any]:
+    suite_url = url("/suite", repo=job.repo, suite=job.suite) if call.caller.role in VIEWER else None
     return {"job": job, "suite_url": suite_url, "case_url": _case_url(job.id)}
 
 
@@ -145,7 +115,7 @@ def _case_url(job_id: str) -> Callable[..., str]:
 
 
 @dataclass(frozen=True, slots=True)
-class _Side:
+class _Column:
     key: str
     draws: Sequence[DrawView]
     number: int  # of the draw that is shown in full
@@ -155,12 +125,12 @@ class _Side:
         return self.draws[self.number - 1]
 
 
-def _side(key: str, side: CaseSide | None, draws: Sequence[DrawView], asked: int) -> _Side | None:
+def _side(key: str, side: CaseSide | None, draws: Sequence[DrawView], asked: int) -> _Column | None:
     """With no draw asked for, shows the one whose score is nearest to the mean."""
     if side is None or not draws:
         return None
     gaps = [2 if draw.score is None else abs(draw.score - (side.mean or 0)) for draw in draws]
-    return _Side(key, draws, asked if 1 <= asked <= len(draws) else gaps.index(min(gaps)) + 1)
+    return _Column(key, draws, asked if 1 <= asked <= len(draws) else gaps.index(min(gaps)) + 1)
 
 
 def _readable(value: Any) -> str:
@@ -176,9 +146,4 @@ def _outline(value: Any, indent: str = "") -> str:
     return " " + _readable(value).replace("\n", f"\n{indent}")
 
 
-PAGES: dict[str, Callable[[Visit], Page]] = {
-    "/": home,
-    "/jobs/{id}": job,
-    "/jobs/{id}/case": case,
-    "/suite": suite,
-}
+PAGES = {"/": home, "/jobs/{id}": job, "/jobs/{id}/case": case, "/suite": suite}

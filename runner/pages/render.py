@@ -12,7 +12,7 @@ from markupsafe import Markup
 
 from runner.errors import FairdrawError
 from runner.reports import html
-from runner.views.tokens import Caller
+from runner.views.tokens import Principal
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +27,7 @@ class Page:
         return cls("error.html", {"title": title, "message": str(error)}, error.status)
 
 
-def render(page: Page, caller: Caller | None = None) -> str:
+def render(page: Page, caller: Principal | None = None) -> str:
     return _environment().get_template(page.template).render(page.values, caller=caller)
 
 

@@ -12,7 +12,7 @@ Role = Literal["ci", "viewer", "admin"]
 
 
 @dataclass(frozen=True, slots=True)
-class Caller:
+class Principal:
     name: str
     role: Role
     repo: str | None = None  # the only repository that the caller sees

@@ -21,7 +21,7 @@ from urllib.parse import urlencode
 from runner.ledger.tokens import create_token
 from runner.service import Service
 from runner.settings import load_settings
-from runner.views.tokens import Caller, TokenRequest
+from runner.views.tokens import Principal, TokenRequest
 from tests.support.servers import free_port, listening, until
 
 FAIRDRAW = str(Path(sys.executable).with_name("fairdraw"))
@@ -244,7 +244,7 @@ class Deployment:
     def token(self, role="admin", repo=None, name=None):
         request = TokenRequest(name=name or role, role=role, repo=repo)
         with self.ledger() as service:
-            return create_token(service.db, request, Caller("tests", "admin")).token
+            return create_token(service.db, request, Principal("tests", "admin")).token
 
     def client(self, role="admin", repo=None):
         if (role, repo) not in self._clients:

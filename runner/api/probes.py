@@ -1,18 +1,37 @@
-"""Prometheus metrics. They are read from the ledger, so any API process reports for the whole fleet."""
+"""Readiness and Prometheus metrics. These come from the ledger, so any process reports for the fleet."""
 
 from collections.abc import Iterator
 from typing import get_args
 
+import redis
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from runner.api.models import Readiness
 from runner.ledger.marks import totals
 from runner.ledger.spend import dollars
 from runner.service import Service
 from runner.views.base import State
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_REDIS_SECONDS = 0.5
+
+
+def readiness(service: Service) -> Readiness:
+    """Only the ledger decides: without Redis, jobs are still accepted and read, and wait for it."""
+    service.db.ping()
+    url = service.settings.redis_url
+    return Readiness(redis=_answers(url) if url else None)
+
+
+def _answers(url: str) -> bool:
+    timeouts = {"socket_timeout": _REDIS_SECONDS, "socket_connect_timeout": _REDIS_SECONDS}
+    try:
+        with redis.Redis.from_url(url, **timeouts) as client:
+            return bool(client.ping())
+    except redis.RedisError:
+        return False
 
 
 class _Ledger(Collector):
