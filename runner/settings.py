@@ -8,6 +8,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from cronsim import CronSim, CronSimError
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from runner.errors import BadInput
@@ -31,8 +32,6 @@ class FloorSchedule(_Table):
     @field_validator("cron")
     @classmethod
     def _is_cron(cls, cron: str) -> str:
-        from cronsim import CronSim, CronSimError
-
         try:
             CronSim(cron, datetime.now(UTC))
         except CronSimError as error:
