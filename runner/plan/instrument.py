@@ -44,7 +44,9 @@ def configuration_of(side: Side, epoch: int) -> str:
 
 
 def _weighed(scorer: Scorer) -> dict[str, Any]:
-    return scorer.identity() | {"weight": scorer.weight}
+    # A release that mends a scorer re-scores both sides alike. Were that a new instrument, an upgrade would
+    # reopen every final verdict and outdate every noise floor. Stored instruments all name version 1.
+    return scorer.identity() | {"version": 1, "weight": scorer.weight}
 
 
 def _short(value: Any) -> str:

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from runner.plan.instrument import parts_of
 from scorers.output import Output
 from scorers.registry import check_from, scorer_classes, scorer_for
 from scorers.run import score_now
@@ -160,3 +161,10 @@ def test_heavy_libraries_load_only_when_used():
         "print({'re2', 'rapidfuzz', 'jsonschema_rs', 'jsonpath'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_a_mended_scorer_scores_again_and_is_the_same_instrument(monkeypatch):
+    scorer = scorer_for({"type": "no_pii"})
+    before = parts_of([scorer], ()), scorer.identity()
+    monkeypatch.setattr(type(scorer), "version", scorer.version + 1)
+    assert parts_of([scorer], ()) == before[0] and scorer.identity() != before[1]
