@@ -33,9 +33,9 @@ Cause = Literal[
 SINGLE_LOOK_LINE = 2.12
 FAIL_LINE = 2.5
 HALF_TOLERANCE_LINE = 2.7
-PASS_LINE = 2.2
-PASS_LINE_AFTER_FAIL = 2.8  # so that rewording buys far less than the first attempt's 5%
-AUTO_MARGIN = 0.5  # how far `auto` lies past the line where drops fail; more repeats make up the rest
+PASS_LINE = 2.3
+STRICT_PASS_LINE = 2.8
+AUTO_MARGIN = 1.1  # how far `auto` lies past the line where drops fail; more repeats make up the rest
 DEFAULT_REPEATS = 3
 GROWTH = 4 / 3
 FIRST_USEFUL_LOOK = 1.4  # the tolerance in standard errors
@@ -105,7 +105,9 @@ def judge(
         return single_look(contrast, rule.repeats)
     setting = "auto" if rule.tolerance is None else rule.tolerance
     tolerance = detectable_drop(contrast.noise, setting, rule.repeats)
-    pass_line = PASS_LINE_AFTER_FAIL if earlier_drops else PASS_LINE
+    # An `auto` under its cap is an estimate, and after a fail each rewording is one more chance.
+    estimated = setting == "auto" and tolerance < MOST_RESHUFFLING
+    pass_line = STRICT_PASS_LINE if estimated or earlier_drops else PASS_LINE
     retired = drawn[1] is None
     reachable = contrast.least_ruled_out(rule.max_repeats, 0 if retired else rule.max_repeats, pass_line)
     if rule.tolerance is None or retired:
