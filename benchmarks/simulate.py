@@ -99,7 +99,7 @@ def rows(sets: Sequence[Variants]) -> Iterator[Row]:
         trial = partial(trials.named_drop, shape=shape)
         yield Row(f"{name}, the drop that a pass names, {shape.__name__}", trial, harmless, caught, rule)
     trial = partial(trials.named_drop, attempts=4)
-    yield Row("Four rewordings of a drop of the tolerance", trial, harmless, Target(90))
+    yield Row("Four rewordings of a drop of the tolerance", trial, harmless, Target(97))
     yield Row("Harmless edit after a fail", trials.repair, harmless)
     yield Row("Five rewordings of a critical case at 30%", trials.critical, harmless[:1], Target(98))
 

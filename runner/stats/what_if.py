@@ -27,7 +27,7 @@ LeverName = Literal[
 
 
 @dataclass(frozen=True, slots=True)
-class WhatIf:
+class RerunOdds:
     false_red_rate: float  # of a healthy commit's runs
     merge_chances: list[float]  # of the drop, within 1, 2, ... attempts
     best_of_mean: float  # the expected best of a healthy commit's attempts
@@ -36,14 +36,14 @@ class WhatIf:
 
 
 @dataclass(frozen=True, slots=True)
-class Lever:
+class Remedy:
     name: LeverName
     amount: int  # cases repaired or quarantined, judge samples, times the cases, or repeats
     sd: float
     relative_cost: float  # one repeat of the suite as it is costs 1
 
 
-def what_if(mean: float, sd: float, threshold: float, drop: float, attempts: int) -> WhatIf:
+def what_if(mean: float, sd: float, threshold: float, drop: float, attempts: int) -> RerunOdds:
     """Model runs as independent normal draws, re-run until one reaches the threshold."""
     healthy_green = _green_rate(mean, sd, threshold)
     dropped_red = 1 - _green_rate(mean - drop, sd, threshold)
@@ -51,7 +51,7 @@ def what_if(mean: float, sd: float, threshold: float, drop: float, attempts: int
     best_below = np.array([normal_cdf(point) for point in z]) ** attempts
     expected_best = float(z[-1] - np.trapezoid(best_below, z))
     median_best = float(np.interp(0.5, best_below, z))
-    return WhatIf(
+    return RerunOdds(
         false_red_rate=1 - healthy_green,
         merge_chances=[1 - dropped_red**attempt for attempt in range(1, attempts + 1)],
         best_of_mean=min(1.0, mean + sd * expected_best),
@@ -62,21 +62,21 @@ def what_if(mean: float, sd: float, threshold: float, drop: float, attempts: int
 
 def levers(
     sd: float, cases: tuple[Floats, Floor] | None = None, judge_share: float | None = None
-) -> list[Lever]:
+) -> list[Remedy]:
     """Ways to less noise, least sd first. `cases` are a floor's variances, and the floor."""
-    found = [Lever("more_repeats", k, sd / sqrt(k), k) for k in REPEATS_TRIED]
-    found.append(Lever("more_cases", CASES_FACTOR_TRIED, sd / sqrt(CASES_FACTOR_TRIED), CASES_FACTOR_TRIED))
+    found = [Remedy("more_repeats", k, sd / sqrt(k), k) for k in REPEATS_TRIED]
+    found.append(Remedy("more_cases", CASES_FACTOR_TRIED, sd / sqrt(CASES_FACTOR_TRIED), CASES_FACTOR_TRIED))
     if cases:
         found += _case_levers(*cases)
     if judge_share:
         samples = JUDGE_SAMPLES_TRIED
         sampled_sd = sd * sqrt(1 - judge_share + judge_share / samples)
-        found.append(Lever("judge_samples", samples, sampled_sd, 1 + JUDGE_COST_SHARE * (samples - 1)))
-        found.append(Lever("checks_off_judge", 0, sd * sqrt(1 - judge_share), 1 - JUDGE_COST_SHARE))
+        found.append(Remedy("judge_samples", samples, sampled_sd, 1 + JUDGE_COST_SHARE * (samples - 1)))
+        found.append(Remedy("checks_off_judge", 0, sd * sqrt(1 - judge_share), 1 - JUDGE_COST_SHARE))
     return sorted(found, key=lambda lever: lever.sd)
 
 
-def _case_levers(case_variances: Floats, floor: Floor) -> list[Lever]:
+def _case_levers(case_variances: Floats, floor: Floor) -> list[Remedy]:
     unstable = np.zeros(len(case_variances), dtype=bool)
     unstable[propose_quarantine(case_variances)] = True
     if not unstable.any():
@@ -84,8 +84,8 @@ def _case_levers(case_variances: Floats, floor: Floor) -> list[Lever]:
     repaired = sd_without(case_variances * ~unstable, np.zeros_like(unstable), floor)
     # Quarantined cases are still drawn, so they still cost.
     return [
-        Lever("repair_unstable", int(unstable.sum()), repaired, 1.0),
-        Lever("quarantine_unstable", int(unstable.sum()), sd_without(case_variances, unstable, floor), 1.0),
+        Remedy("repair_unstable", int(unstable.sum()), repaired, 1.0),
+        Remedy("quarantine_unstable", int(unstable.sum()), sd_without(case_variances, unstable, floor), 1.0),
     ]
 
 
