@@ -9,8 +9,8 @@ from runner.jobs.post import post_job
 from runner.ledger import audit, blobs, jobs
 from runner.plan.commits import Revision
 from runner.plan.planner import Planner
-from runner.queries.jobs import get_job, moment
-from runner.queries.reference import get_reference
+from runner.queries.jobs import get_job
+from runner.queries.suite import get_reference
 from runner.service import Service
 from runner.views.jobs import Job
 from runner.views.requests import EpochRequest, JobRequest, ReferenceRequest
@@ -94,6 +94,6 @@ def _view(row: audit.DecisionRow) -> Decision:
         subject=row.subject,
         by=row.actor,
         reason=row.reason,
-        at=moment(row.at),
+        at=row.at,
         detail=orjson.loads(row.detail),
     )

@@ -22,13 +22,12 @@ from runner.errors import BadInput, Conflict, Forbidden, NotFound
 from runner.jobs import calibrate, post
 from runner.ledger import tokens
 from runner.ledger.export import export_page
-from runner.queries import jobs, reference
+from runner.queries import jobs
 from runner.queries import suite as suites
-from runner.queries.case import case_detail
+from runner.queries.cases import case_detail, job_diff
 from runner.queries.check import check_suite
-from runner.queries.diff import job_diff
-from runner.queries.quarantine import quarantine_report
-from runner.queries.what_if import what_if as work_out
+from runner.queries.noise import quarantine_report
+from runner.queries.noise import what_if as work_out
 from runner.service import Service
 from runner.views.jobs import CaseDetail, Diff, Job, JobList
 from runner.views.requests import (
@@ -149,7 +148,7 @@ def quarantine(call: Call, query: SuiteAt) -> QuarantineReport:
 
 
 def what_if(call: Call, query: WhatIfRequest) -> WhatIf:
-    return work_out(call.service if query.repo else None, query)
+    return work_out(call.service, query)
 
 
 def flip_rate(call: Call, query: FlipRateQuery) -> FlipRate:
@@ -176,7 +175,7 @@ def set_reference(call: Call, request: ReferenceRequest) -> Reference:
 
 
 def get_reference(call: Call, query: SuiteQuery) -> Reference:
-    if (found := reference.get_reference(call.service, query.repo, query.suite)) is None:
+    if (found := suites.get_reference(call.service, query.repo, query.suite)) is None:
         raise NotFound(f"{query.suite} has no reference; `fairdraw reference set` freezes one")
     return found
 

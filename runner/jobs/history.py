@@ -5,18 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import orjson
-import sqlalchemy as sa
 
 from runner.jobs.stage import Stage
-from runner.ledger import jobs
+from runner.ledger import jobs, results
 from runner.ledger.database import Transaction
-from runner.ledger.schema import jobs as jobs_table
-from runner.ledger.schema import verdicts
 from runner.plan.model import REFERENCE
 from runner.stats.tally import Floor
 from runner.views.results import Comparison
 
-_j = jobs_table.c
 _FLOORS_SEARCHED = 30
 
 
@@ -41,19 +37,16 @@ def floors(
     tx: Transaction, repo: str, suite: str, configurations: Collection[str], pins: Mapping[str, str]
 ) -> list[StoredFloor]:
     """The suite's recent floors: those measured on one of `configurations` first, then by age."""
-    recent = jobs.done(repo, suite, _j.kind == "noise_floor").with_only_columns(
-        _j.id, _j.mean, _j.finished_at, _j.summary
-    )
     found = []
-    for job, mean, finished_at, text in tx.execute(recent.limit(_FLOORS_SEARCHED)):
-        summary = orjson.loads(text)
+    for job in results.recent(tx, repo, suite, ["noise_floor"], _FLOORS_SEARCHED):
+        summary = orjson.loads(job.summary)
         fits = summary["configuration"] in configurations and summary["builds"].items() <= pins.items()
-        found.append(StoredFloor(job, mean, finished_at, summary, not fits))
+        found.append(StoredFloor(job.id, job.mean, job.finished_at, summary, not fits))
     return sorted(found, key=lambda floor: floor.stale)
 
 
 def ruling(tx: Transaction, key: str) -> dict[str, Any] | None:
-    body = tx.scalar(sa.select(verdicts.c.body).where(verdicts.c.key == key))
+    body = results.verdict(tx, key)
     return None if body is None else dict(orjson.loads(body))
 
 
@@ -62,9 +55,7 @@ def earlier_rulings(stage: Stage, key: str) -> list[dict[str, Any]]:
     job = stage.job
     if job.pr is None:
         return []
-    of_pr = jobs.done(job.repo, job.suite, _j.pr == job.pr, _j.verdict_key != key)
-    keys = of_pr.with_only_columns(_j.verdict_key).order_by(None)
-    bodies = stage.tx.execute(sa.select(verdicts.c.body).where(verdicts.c.key.in_(keys))).scalars()
+    bodies = results.verdicts_of_pr(stage.tx, job.repo, job.suite, job.pr, but=key)
     return sorted(map(orjson.loads, bodies), key=lambda found: found["decided"]["at"])
 
 
@@ -77,11 +68,11 @@ def replaced_judges(stage: Stage) -> dict[str, str]:
     }
     if not moved:
         return {}
-    tx, job, evaluated = stage.tx, stage.job, _j.kind == "evaluate"
-    last = jobs.latest(tx, job.repo, job.suite, evaluated, _j.trusted) or jobs.latest(
-        tx, job.repo, job.suite, evaluated
+    tx, job = stage.tx, stage.job
+    last = jobs.newest(tx, job.repo, job.suite, ["evaluate"], trusted=True) or jobs.newest(
+        tx, job.repo, job.suite, ["evaluate"]
     )
-    since = min(job.created_at, last.finished_at) if last else 0
+    since = min(job.created_at, last.finished_at or 0) if last else 0
     return {
         model: build.previous for model, build in moved.items() if build.previous and build.since >= since
     }
@@ -90,16 +81,13 @@ def replaced_judges(stage: Stage) -> dict[str, str]:
 def with_last_figures(stage: Stage, reference: Comparison) -> Comparison:
     """Keep what was last known of a reference that can no longer run."""
     job, sha = stage.job, stage.plan.sides[REFERENCE].sha
-    recent = jobs.done(job.repo, job.suite, _j.kind.in_(("evaluate", "noise_floor")))
-    for its_sha, mean, text in stage.tx.execute(
-        recent.with_only_columns(_j.sha, _j.mean, _j.summary).limit(_FLOORS_SEARCHED)
-    ):
-        last = orjson.loads(text).get("reference")
+    for earlier in results.recent(stage.tx, job.repo, job.suite, jobs.DRAWING, _FLOORS_SEARCHED):
+        last, mean = orjson.loads(earlier.summary).get("reference"), earlier.mean
         if last and last["sha"] == sha:
             # Only a floor tries the reference afresh. An evaluation may just have found it stored.
             reference.problem = reference.problem or (last["problem"] if job.kind == "evaluate" else None)
             mean = last["mean"]
-        elif its_sha != sha:
+        elif earlier.sha != sha:
             continue
         if reference.mean is None:
             reference.mean = mean

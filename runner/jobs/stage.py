@@ -62,7 +62,8 @@ class Stage:
             self.memory.once = []
         own = job.id if plan.kind == "noise_floor" else None
         without = results.unconfirmed_floors(tx, job.repo, job.suite)
-        self.reader = Reader(tx, plan.panels, Window(self.pins, plan.window, own, without=without))
+        window = Window(self.pins, plan.window, own, without=without, finished_only=plan.kind == "rescore")
+        self.reader = Reader(tx, plan.panels, window)
         self._readings: dict[str, dict[str, Reading]] = {}
 
     def readings(self, side: str) -> dict[str, Reading]:

@@ -78,13 +78,16 @@ class Transaction:
         if not self._sqlite:
             self.execute(sa.select(sa.func.pg_advisory_xact_lock(zlib.crc32(name.encode()))))
 
-    def among(self, column: Column, values: Iterable[str]) -> sa.ColumnElement[bool]:
-        """`IN`, with one parameter however many values there are."""
+    def each(self, values: Iterable[str]) -> Column:
+        """The values as a table's one column, with one parameter however many there are."""
         packed = sa.literal(to_json(list(values)))
         if self._sqlite:
-            return column.in_(sa.select(sa.func.json_each(packed).table_valued("value").c.value))
-        unpacked = sa.select(sa.func.json_array_elements_text(sa.cast(packed, sa.JSON)))
-        if not isinstance(column, sa.Column):
+            return sa.func.json_each(packed).table_valued("value").c.value
+        return sa.func.json_array_elements_text(sa.cast(packed, sa.JSON)).table_valued("value").c.value
+
+    def among(self, column: Column, values: Iterable[str]) -> sa.ColumnElement[bool]:
+        unpacked = sa.select(self.each(values))
+        if self._sqlite or not isinstance(column, sa.Column):
             return column.in_(unpacked)  # hashed; an array serves an index, and is otherwise searched in full
         return column == sa.any_(sa.func.array(unpacked.scalar_subquery()))
 

@@ -1,4 +1,4 @@
-"""Draws and their scores."""
+"""Draws and their scores. A key's draws are numbered by slot, in the order in which they were made."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -13,15 +13,17 @@ from runner.ledger import schema
 from runner.ledger.blobs import check_bodies as check_bodies
 from runner.ledger.blobs import request_bodies as request_bodies
 from runner.ledger.builds import Current
-from runner.ledger.database import Transaction
-from runner.ledger.schema import draws, replies, scores
+from runner.ledger.database import Column, Transaction
 from workers.ledger import DrawRow, ScoreRow
-
-_d, _s, _o = draws.c, scores.c, schema.outputs.c
 
 LastSlots = Mapping[tuple[str, tuple[str, ...]], int]  # by draw key and check keys
 
-MISSING: Any = object()  # no score yet; an unscored draw has None
+_KEY_LENGTH = 32
+
+MISSING = -1.0  # no score yet; a draw that could not be scored has None
+
+_d, _s, _o, _c = schema.draws.c, schema.scores.c, schema.outputs.c, schema.counted.c
+_all = schema.draws.alias().c
 
 # A score is never replaced. A failure to score is.
 _UNLESS_SCORED = (
@@ -39,6 +41,7 @@ class Window:
     job: str | None = None  # only this job's own
     judge_pins: Mapping[str, str] | None = None  # where scores come from other builds than `pins`
     without: Sequence[str] = ()  # not these jobs' draws
+    finished_only: bool = False  # only what a finished job has counted
 
 
 class Stored(NamedTuple):
@@ -54,6 +57,23 @@ class Stored(NamedTuple):
         return zip(self.slots, zip(*self.columns, strict=True), strict=True)
 
 
+@dataclass(slots=True)
+class _Draws:
+    """A key's recent draws that fit the window, which may be more than it holds."""
+
+    slots: Sequence[int] = ()  # oldest first
+    errored: Sequence[int] = ()
+    pruned: Sequence[int] = ()
+    builds: Sequence[str] = ()
+    cost: int = 0
+    next_slot: int = 0  # after all the key's draws, whether or not they fit
+
+    def oldest_needed(self, size: int) -> int | None:
+        """The slot at which the window is sure to be full. A pruned draw may turn out not to count."""
+        enough = size + len(self.pruned)
+        return self.slots[-enough] if len(self.slots) >= enough else None
+
+
 class _Scores(NamedTuple):
     values: dict[int, float | None]  # by slot
     cost: int
@@ -64,18 +84,17 @@ _NO_SCORES = _Scores({}, 0)
 
 
 def store(tx: Transaction, drawn: Sequence[DrawRow], scored: Sequence[ScoreRow] = ()) -> None:
-    tx.insert_new(draws, [row[:-2] for row in drawn])
+    tx.insert_new(schema.draws, [row[:-2] for row in drawn])
     tx.insert_new(schema.outputs, [(row.key, row.slot, row.output, row.raw) for row in drawn])
-    tx.insert_new(scores, [row[:-1] for row in scored], _UNLESS_SCORED)
-    tx.insert_new(replies, [(*row[:4], row.value is not None, row.raw) for row in scored if row.raw])
+    tx.insert_new(schema.scores, [row[:-1] for row in scored], _UNLESS_SCORED)
+    tx.insert_new(schema.replies, [(*row[:4], row.value is not None, row.raw) for row in scored if row.raw])
 
 
 def mark_counted(tx: Transaction, last_slots: LastSlots) -> None:
     """A finished job has counted each key's draws up to this slot, so they may now be shown."""
     rows = [(key, " ".join(checks), last) for (key, checks), last in sorted(last_slots.items())]
-    tx.insert_new(
-        schema.counted, rows, "DO UPDATE SET last = excluded.last WHERE counted.last < excluded.last"
-    )
+    if_later = "DO UPDATE SET last = excluded.last WHERE counted.last < excluded.last"
+    tx.insert_new(schema.counted, rows, if_later)
 
 
 def survey(
@@ -84,91 +103,140 @@ def survey(
     window: Window,
     upto: Mapping[str, int] | None = None,
 ) -> list[Stored]:
-    """For each draw key and its check keys, the draws in the window with their scores.
+    """For each draw key and its check keys, the window's draws and their scores. It can end at slots `upto`.
 
-    The database does the grouping, so that Python's work grows with the cases rather than the draws.
+    Nightly floors leave a key thousands of draws, so only the newest are read. The database groups them,
+    so that Python's work grows with the cases rather than the draws.
     """
-    others = _d.job.not_in(window.without) if window.without else None
-    counted = _d.job == window.job if window.job else others
-    slots = [tx.gather(_d.slot, only) for only in (counted, _d.errored, _d.pruned)]
-    columns = [_d.key, _d.builds, sa.func.max(_d.slot), _average(_d.cost), *slots]
-    by_key = defaultdict(list)
-    for key, *group in tx.bulk(columns, tx.among(_d.key, [key for key, _ in wanted]), by=[_d.key, _d.builds]):
-        by_key[key].append(group)
-    if not by_key:
-        return [_NO_DRAWS] * len(wanted)
-    current = Current(window.pins)
-    # A year of nightly floors leaves a key many times the window, and only the window's scores are read.
-    oldest = 0 if upto else min(_oldest(groups, current, window.size) for groups in by_key.values())
-    found = _scores(tx, by_key, {check for _, its in wanted for check in its}, window, oldest)
+    drawn = _recent_draws(tx, {key for key, _ in wanted}, window, upto)
+    scores = _recent_scores(tx, wanted, drawn, window)
     return [
-        _stored(
-            by_key[key],
-            [found.get((key, check), _NO_SCORES) for check in its],
-            current,
-            window.size,
-            upto and upto[key],
-        )
-        if key in by_key
+        _combine(drawn[key], [scores.get((key, check), _NO_SCORES) for check in checks], window.size)
+        if key in drawn
         else _NO_DRAWS
-        for key, its in wanted
+        for key, checks in wanted
     ]
 
 
-def _average(cost: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
-    return sa.cast(sa.func.avg(cost), sa.BigInteger)
-
-
-def _oldest(groups: list[Any], current: Current, size: int) -> int:
-    """No draw in the window has a lower slot."""
-    builds, *_, slots, _, pruned = max(groups, key=lambda group: current[group[0]])
-    return int(sorted(slots)[-size]) if current[builds] and not pruned and len(slots or ()) >= size else 0
-
-
-def _stored(groups: list[Any], scored: list[_Scores], current: Current, size: int, last: Any) -> Stored:
-    slots: list[int] = []
-    errored: set[int] = set()
-    builds, cost, next_slot = [], 0, 0
-    for its_builds, newest, its_cost, its_slots, its_errored, pruned in groups:
-        next_slot = max(next_slot, newest + 1)
-        if its_slots and current[its_builds]:
-            # A pruned draw keeps its scores, but has no text for a new scorer to read.
-            unusable = {slot for slot in pruned or () if any(slot not in each.values for each in scored)}
-            slots += set(its_slots) - unusable if unusable else its_slots
-            errored.update(its_errored or ())
-            builds.append(its_builds)
-            cost = its_cost or cost
-    slots = sorted(slots if last is None else [slot for slot in slots if slot <= last])[-size:]
-    zeros = dict.fromkeys(errored, 0.0)
-    columns = [
-        list(map((each.values | zeros if zeros else each.values).get, slots, repeat(MISSING)))
-        for each in scored
-    ]
-    return Stored(slots, columns, errored, builds, cost + sum([each.cost for each in scored]), next_slot)
-
-
-def _scores(
-    tx: Transaction, keys: Iterable[str], check_keys: Collection[str], window: Window, oldest: int
-) -> dict[tuple[str, str], _Scores]:
-    current, by = Current(window.judge_pins or window.pins), [_s.key, _s.check_key, _s.builds]
-    columns = [*by, tx.gather(_s.slot), tx.gather(tx.number(_s.value)), _average(_s.cost)]
-    # The `|| ''` keeps the planner from probing the index once for every pair of key and check.
-    groups = tx.bulk(
-        columns, tx.among(_s.key, keys), tx.among(_s.check_key + "", check_keys), _s.slot >= oldest, by=by
-    )
-    found: dict[tuple[str, str], _Scores] = {}
-    for key, check, builds, slots, values, cost in groups:
-        if current[builds]:
-            these = dict(zip(slots, values, strict=True))
-            # A judge that never answered named no build. A later score takes that failure's place.
-            if other := found.get((key, check)):
-                these = (
-                    other.values
-                    | these
-                    | {slot: value for slot, value in other.values.items() if value is not None}
-                )
-            found[key, check] = _Scores(these, cost or 0)
+def _recent_draws(
+    tx: Transaction, keys: Collection[str], window: Window, upto: Mapping[str, int] | None
+) -> dict[str, _Draws]:
+    """Read back from each key's newest slot, and further only where that does not fill the window."""
+    if window.job:
+        # A job's own draws never fill the window. Only jobs that ran beside it have drawn after them.
+        return _last_draws(tx, keys, 4 * window.size, window, upto)
+    found, depth = {}, window.size
+    while keys:
+        read = _last_draws(tx, keys, depth, window, upto)
+        found.update(read)
+        keys = [
+            k for k, its in read.items() if its.next_slot > depth and its.oldest_needed(window.size) is None
+        ]
+        depth *= 8
     return found
+
+
+def _last_draws(
+    tx: Transaction, keys: Collection[str], depth: int, window: Window, upto: Mapping[str, int] | None
+) -> dict[str, _Draws]:
+    """Those among each key's last `depth` slots."""
+    if upto:
+        key, slot = _split(tx.each(f"{key}{upto[key]}" for key in keys))
+        end: Column = sa.cast(slot, sa.Integer)
+    else:
+        key, (of, slot) = tx.each(keys), (_c.key, _c.last) if window.finished_only else (_all.key, _all.slot)
+        end = sa.select(sa.func.max(slot)).where(of == key).scalar_subquery()
+    span = [_d.key == key, _d.slot > end - depth, *([_d.slot <= end] if upto or window.finished_only else [])]
+    fits = _d.job == window.job if window.job else _d.job.not_in(window.without) if window.without else None
+    by, lists = [_d.key, _d.builds], [tx.gather(_d.slot, only) for only in (fits, _d.errored, _d.pruned)]
+    groups = tx.bulk([*by, *lists, _average(_d.cost), sa.func.max(_d.slot)], *span, by=by)
+    found, current = defaultdict[str, _Draws](_Draws), Current(window.pins)
+    for name, builds, slots, errored, pruned, cost, newest in groups:
+        its = found[name]
+        its.next_slot = max(its.next_slot, newest + 1)
+        if slots and current[builds]:
+            its.slots = sorted([*its.slots, *slots])
+            its.errored = [*its.errored, *errored] if errored else its.errored
+            its.pruned = [*its.pruned, *pruned] if pruned else its.pruned
+            its.builds = [*its.builds, builds]
+            its.cost = cost or its.cost
+    return found
+
+
+def _recent_scores(
+    tx: Transaction, wanted: Sequence[tuple[str, Sequence[str]]], drawn: Mapping[str, _Draws], window: Window
+) -> dict[tuple[str, str], _Scores]:
+    # Keys are drawn together, so most start at the same slot and share a query.
+    by_start = defaultdict(list)
+    for key, checks in wanted:
+        if (its := drawn.get(key)) and its.slots and checks:
+            long = its.next_slot > 2 * window.size
+            by_start[(its.oldest_needed(window.size) or its.slots[0]) if long else 0].append((key, checks))
+    found: dict[tuple[str, str], _Scores] = {}
+    by, current = [_s.key, _s.check_key, _s.builds], Current(window.judge_pins or window.pins)
+    for start, some in by_start.items():
+        columns = [*by, tx.gather(_s.slot), tx.gather(tx.number(_s.value)), _average(_s.cost)]
+        where = _scores_from(tx, some, start, current) if start else _all_scores(tx, some)
+        for key, check, builds, slots, values, cost in tx.bulk(columns, *where, by=by):
+            if current[builds]:
+                these = dict(zip(slots, values, strict=True))
+                if other := found.get((key, check)):
+                    these = _merged(other.values, these)
+                found[key, check] = _Scores(these, cost or 0)
+    return found
+
+
+def _all_scores(tx: Transaction, wanted: Sequence[tuple[str, Sequence[str]]]) -> list[Column]:
+    # The `|| ''` keeps the planner from probing the index once for every pair of key and check.
+    checks = {check for _, its in wanted for check in its}
+    return [tx.among(_s.key, {key for key, _ in wanted}), tx.among(_s.check_key + "", checks)]
+
+
+def _scores_from(
+    tx: Transaction, wanted: Sequence[tuple[str, Sequence[str]]], start: int, current: Current
+) -> list[Column]:
+    """The index reaches a slot only through the judge's builds, so those are first listed, one at a time."""
+    pair = tx.each({key + check for key, checks in wanted for check in checks})
+    key, check = _split(pair)
+    of_pair, seen = [_s.key == key, _s.check_key == check], [""]
+    while True:
+        following = sa.select(sa.func.min(_s.builds)).where(*of_pair, _s.builds > seen[-1]).scalar_subquery()
+        builds = tx.scalar(sa.select(sa.func.min(following)).where(pair.is_not(None)))
+        if builds is None:
+            return [
+                *of_pair,
+                tx.among(_s.builds, [each for each in seen[1:] if current[each]]),
+                _s.slot >= start,
+            ]
+        seen.append(builds)
+
+
+def _split(joined: Column) -> tuple[Column, Column]:
+    """A draw key, and what follows it."""
+    return sa.func.substr(joined, 1, _KEY_LENGTH), sa.func.substr(joined, _KEY_LENGTH + 1)
+
+
+def _merged(one: dict[int, float | None], other: dict[int, float | None]) -> dict[int, float | None]:
+    """A judge that never answered named no build. A score under a build takes that failure's place."""
+    return one | other | {slot: value for slot, value in one.items() if value is not None}
+
+
+def _combine(drawn: _Draws, scores: list[_Scores], size: int) -> Stored:
+    slots = drawn.slots
+    if drawn.pruned:
+        # A pruned draw keeps its scores, but has no text for a new scorer to read.
+        unusable = {slot for slot in drawn.pruned if any(slot not in each.values for each in scores)}
+        slots = [slot for slot in slots if slot not in unusable]
+    if drawn.errored:
+        scores = [_Scores(values | dict.fromkeys(drawn.errored, 0.0), cost) for values, cost in scores]
+    slots = slots[-size:]
+    columns = [list(map(each.values.get, slots, repeat(MISSING))) for each in scores]
+    cost = drawn.cost + sum([each.cost for each in scores])
+    return Stored(slots, columns, drawn.errored, drawn.builds, cost, drawn.next_slot)
+
+
+def _average(cost: Column) -> Column:
+    return sa.cast(sa.func.avg(cost), sa.BigInteger)
 
 
 def outputs(tx: Transaction, slots: Collection[tuple[str, int]]) -> dict[tuple[str, int], Any]:

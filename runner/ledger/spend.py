@@ -1,5 +1,6 @@
 """Budgets: what each worker was granted for a job, and what it has used."""
 
+from collections import Counter
 from collections.abc import Collection
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -8,6 +9,7 @@ import sqlalchemy as sa
 
 from runner.ledger.database import Transaction
 from runner.ledger.schema import jobs, spend
+from runner.views.suites import DaySpend
 from workers.budget import NANO, Grant, Spend
 
 DAY = 86_400
@@ -119,3 +121,17 @@ def _refusal(name: str, advice: str, limit: int, cost: int, left: int, need: int
     if need > limit // 10:
         message += " A lower `max_tokens` in `params` lowers what a call could cost."
     return message
+
+
+def by_day(tx: Transaction, repo: str, suite: str, days: int) -> list[DaySpend]:
+    """What a suite's recent jobs cost, and what they saved by reuse."""
+    j = jobs.c
+    recent = (j.repo == repo, j.suite == suite, j.created_at > tx.now - days * DAY)
+    cost = dict(tx.bulk([_s.day, sa.func.sum(_s.cost)], _s.job == j.id, *recent, by=[_s.day]))
+    saved: Counter[str] = Counter()
+    for created_at, amount in tx.bulk([j.created_at, j.saved], *recent):
+        saved[day_of(created_at)] += amount
+    return [
+        DaySpend(day=day, cost_usd=dollars(cost.get(day)), saved_usd=dollars(saved[day]))
+        for day in sorted(cost.keys() | saved.keys())
+    ]

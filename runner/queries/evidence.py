@@ -11,7 +11,7 @@ from runner.jobs.readings import draw_scores
 from runner.ledger import draws
 from runner.ledger.database import Transaction, chunks
 from runner.ledger.draws import MISSING, Window
-from runner.ledger.jobs import JobRow
+from runner.ledger.jobs import StoredJob
 from runner.views.jobs import CaseSide, DrawView, ScoreView
 
 _EXAMPLE_LENGTH = 2000
@@ -25,7 +25,7 @@ class Draw(NamedTuple):
     values: Sequence[Any]
 
 
-def finished(job: JobRow) -> JobRow:
+def finished(job: StoredJob) -> StoredJob:
     if job.state != "done":
         raise Conflict(f"job {job.id} is {job.state.replace('_', ' ')}, and only a finished job shows scores")
     if job.kind == "calibration":
@@ -34,7 +34,7 @@ def finished(job: JobRow) -> JobRow:
 
 
 class Evidence:
-    def __init__(self, tx: Transaction, job: JobRow, *, before: bool = False) -> None:
+    def __init__(self, tx: Transaction, job: StoredJob, *, before: bool = False) -> None:
         summary = orjson.loads(job.summary)
         own = job.id if job.kind == "noise_floor" else None
         self._tx = tx

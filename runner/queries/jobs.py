@@ -1,17 +1,16 @@
 """Jobs, one at a time or listed."""
 
 from collections.abc import Collection, Sequence
-from datetime import UTC, datetime
 from typing import Any
 
 import orjson
 
 from runner.ledger import audit, builds, jobs, spend
 from runner.ledger.database import Transaction
-from runner.ledger.jobs import JobHead
+from runner.ledger.jobs import JobHead, StoredJob
 from runner.service import Service
 from runner.views.base import State
-from runner.views.jobs import Job, JobList, ListedJob, Progress
+from runner.views.jobs import Job, JobList, JobSummary, ListedJob, Progress
 from runner.views.results import (
     CalibrationResult,
     EvaluationResult,
@@ -27,10 +26,7 @@ _RESULTS: dict[str, type[Result]] = {
     "rescore": RescoreResult,
     "calibration": CalibrationResult,
 }
-
-
-def moment(seconds: float) -> datetime:
-    return datetime.fromtimestamp(seconds, UTC)
+_AS_STORED = JobSummary.model_fields.keys() & JobHead.__annotations__.keys()
 
 
 def get_job(service: Service, job: str) -> Job:
@@ -39,14 +35,14 @@ def get_job(service: Service, job: str) -> Job:
         return Job(**_summaries(tx, [row])[0], result=result_of(tx, row) if row.result else None)
 
 
-def result_of(tx: Transaction, row: jobs.StoredJob) -> Result:
+def result_of(tx: Transaction, row: StoredJob) -> Result:
     """As it was stored, with what has happened to it since."""
     result = _RESULTS[row.kind].model_validate_json(row.result)
     if row.pruned and not isinstance(result, CalibrationResult):
         result.notes.append("This job is older than `retention_days`, so only its changed cases are listed.")
     if isinstance(result, EvaluationResult) and row.verdict_key and row.verdict in ("fail", "inconclusive"):
         if made := audit.latest(tx, row.repo, "override", row.verdict_key):
-            result.override = Override(by=made.actor, reason=made.reason, at=moment(made.at))
+            result.override = Override(by=made.actor, reason=made.reason, at=made.at)
     elif isinstance(result, FloorResult):
         result.stale = _is_stale(tx, row)
     return result
@@ -91,21 +87,7 @@ def _summaries(tx: Transaction, rows: Sequence[JobHead]) -> list[dict[str, Any]]
 
 
 def _summary(row: JobHead, cost: spend.JobCost) -> dict[str, Any]:
-    named = (
-        "id",
-        "kind",
-        "repo",
-        "suite",
-        "name",
-        "sha",
-        "subject",
-        "working_tree",
-        "pr",
-        "repeats",
-        "state",
-        "error",
-    )
-    return {name: getattr(row, name) for name in named} | {
+    return {name: getattr(row, name) for name in _AS_STORED} | {
         "progress": Progress(done=min(row.done, row.total), total=row.total),
         "cost_usd": cost.usd,
         "cost_estimated": cost.estimated,
@@ -113,12 +95,10 @@ def _summary(row: JobHead, cost: spend.JobCost) -> dict[str, Any]:
         "calls": cost.calls,
         "reused_draws": row.reused,
         "saved_usd": spend.dollars(row.saved),
-        "created_at": moment(row.created_at),
-        "finished_at": row.finished_at and moment(row.finished_at),
     }
 
 
-def _is_stale(tx: Transaction, floor: jobs.StoredJob) -> bool:
+def _is_stale(tx: Transaction, floor: StoredJob) -> bool:
     """By the latest job on the trusted branch, so that reading a job needs no git."""
     summary = orjson.loads(floor.summary)
     latest = jobs.newest(tx, floor.repo, floor.suite, jobs.DRAWING, trusted=True, after=floor)

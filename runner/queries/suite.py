@@ -1,25 +1,17 @@
-"""A suite over time."""
-
-from collections import Counter
-from datetime import date
+"""A suite over time, and its frozen reference."""
 
 import orjson
-import sqlalchemy as sa
 
 from runner.errors import NotFound
 from runner.jobs.measures import quarantined
 from runner.jobs.sensitivity import recent_edits, sensitivity
-from runner.ledger import jobs, results, spend
+from runner.ledger import audit, jobs, results, spend
 from runner.ledger.database import Transaction
-from runner.ledger.schema import jobs as jobs_table
-from runner.ledger.schema import spend as spend_table
-from runner.queries.jobs import moment, result_of
-from runner.queries.reference import get_reference
+from runner.queries.jobs import result_of
 from runner.service import Service
 from runner.views.results import FloorResult, Result
-from runner.views.suites import DaySpend, SeriesPoint, SuiteList, SuiteName, SuiteOverview
+from runner.views.suites import Reference, SeriesPoint, SuiteList, SuiteName, SuiteOverview
 
-_j = jobs_table.c
 _POINTS = 1000
 _DAYS = 60
 
@@ -29,7 +21,7 @@ def list_suites(service: Service, repo: str | None = None) -> SuiteList:
         rows = jobs.suites(tx, repo)
     return SuiteList(
         suites=[
-            SuiteName(repo=repo, suite=suite, name=name, jobs=count, last_job_at=moment(at))
+            SuiteName(repo=repo, suite=suite, name=name, jobs=count, last_job_at=at)
             for repo, suite, count, at, name in rows
         ]
     )
@@ -47,7 +39,7 @@ def suite_overview(service: Service, repo: str, suite: str) -> SuiteOverview:
         )
         entries = orjson.loads(latest.result)["quarantine"] if latest else []
         detectable_drop = _detectable_drop(tx, repo, suite, floor)
-        series, days = _series(tx, repo, suite), _spend(tx, repo, suite)
+        series, days = _series(tx, repo, suite), spend.by_day(tx, repo, suite, _DAYS)
     return SuiteOverview(
         repo=repo,
         suite=suite,
@@ -88,7 +80,7 @@ def _series(tx: Transaction, repo: str, suite: str) -> list[SeriesPoint]:
                 job=job.id,
                 sha=job.sha,
                 subject=job.subject,
-                at=moment(job.committed_at),
+                at=job.committed_at,
                 verdict=job.verdict,
                 mean=job.mean,
                 stderr=summary["stderr"],
@@ -101,19 +93,21 @@ def _series(tx: Transaction, repo: str, suite: str) -> list[SeriesPoint]:
     return points
 
 
-def _spend(tx: Transaction, repo: str, suite: str) -> list[DaySpend]:
-    s = spend_table.c
-    recent = (_j.repo == repo, _j.suite == suite, _j.created_at > tx.now - _DAYS * spend.DAY)
-    by_day = sa.select(s.day, sa.func.sum(s.cost)).join_from(jobs_table, spend_table, s.job == _j.id)
-    cost = dict(tx.execute(by_day.where(*recent).group_by(s.day)).tuples().all())
-    saved: Counter[str] = Counter()
-    for created_at, amount in tx.bulk([_j.created_at, _j.saved], *recent):
-        saved[spend.day_of(created_at)] += amount
-    return [
-        DaySpend(
-            day=date.fromisoformat(day),
-            cost_usd=spend.dollars(cost.get(day)),
-            saved_usd=spend.dollars(saved[day]),
-        )
-        for day in sorted(cost.keys() | saved.keys())
-    ]
+def get_reference(service: Service, repo: str, suite: str) -> Reference | None:
+    with service.db.read() as tx:
+        row = audit.latest(tx, repo, "reference", suite)
+        if row is None:
+            return None
+        detail = orjson.loads(row.detail)
+        summary = jobs.find(tx, detail["job"]).summary if "job" in detail else None
+    return Reference(
+        repo=repo,
+        suite=suite,
+        sha=detail["sha"],
+        by=row.actor,
+        reason=row.reason,
+        at=row.at,
+        previous_sha=detail.get("previous_sha"),
+        job=detail.get("job"),
+        offset=orjson.loads(summary)["reference"]["delta"] if summary else None,
+    )

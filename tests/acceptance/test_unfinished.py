@@ -58,3 +58,10 @@ def test_export_hides_a_job_that_ran_out_of_money(app):
     app.fake.usage = (5, 20)
     job = app.finish(app.push(suite(), rows(40)), budget_usd=0.003)
     assert (job["state"], job["progress"]["done"] > 0, exported(app)) == ("over_budget", True, (0, {}))
+
+
+def test_a_rescore_does_not_show_what_a_cancelled_job_drew(app):
+    cancel(app, halfway(app, app.push(suite(), rows(10)), 20))
+    reply = app.post(app.propose("pr", suite(scorers=[CONTAINS | {"value": "ri"}])), kind="rescore")
+    job = app.client.wait(reply.json) if reply.status < 300 else {"result": None}
+    assert (job["result"], exported(app)) == (None, (0, {}))

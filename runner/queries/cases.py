@@ -1,4 +1,4 @@
-"""The per-case diff: a job against its baseline, or against another job."""
+"""A finished job's cases: its diff against the baseline or another job, and one case in full."""
 
 import shlex
 from collections.abc import Sequence
@@ -6,19 +6,21 @@ from dataclasses import replace
 
 import orjson
 
-from runner.errors import Conflict
+from runner.errors import Conflict, NotFound
 from runner.jobs import outcomes
 from runner.jobs.outcomes import Outcome
-from runner.ledger import jobs, results
-from runner.ledger.database import Transaction
-from runner.ledger.jobs import JobRow
+from runner.ledger import blobs, jobs, results
+from runner.ledger.database import Transaction, storable
+from runner.ledger.jobs import StoredJob
 from runner.ledger.results import OutcomeHead
 from runner.plan.instrument import differences
 from runner.queries.evidence import Evidence, finished
 from runner.service import Service
 from runner.views.base import DEFAULT_SUITE
-from runner.views.jobs import CaseDiff, CaseFilter, CaseSide, Diff
+from runner.views.jobs import CaseDetail, CaseDiff, CaseFilter, CasePoint, CaseSide, Diff
 from runner.views.results import Changes
+
+_HISTORY = 50
 
 
 def job_diff(
@@ -98,7 +100,7 @@ def _found(facts: OutcomeHead, search: str | None) -> bool:
     return not search or search.casefold() in f"{facts.case_id} {facts.label}".casefold()
 
 
-def _between(tx: Transaction, old: JobRow, new: JobRow) -> list[Outcome]:
+def _between(tx: Transaction, old: StoredJob, new: StoredJob) -> list[Outcome]:
     _require_one_instrument(old, new)
     for job in (old, new):
         if job.pruned:
@@ -113,7 +115,7 @@ def _between(tx: Transaction, old: JobRow, new: JobRow) -> list[Outcome]:
     return sorted(found, key=Outcome.rank)
 
 
-def _require_one_instrument(old: JobRow, new: JobRow) -> None:
+def _require_one_instrument(old: StoredJob, new: StoredJob) -> None:
     if old.repo != new.repo:
         raise Conflict(f"jobs {old.id} and {new.id} belong to different repositories")
     if parts := differences(*(orjson.loads(job.result)["instrument"]["parts"] for job in (old, new))):
@@ -130,3 +132,43 @@ def _require_one_instrument(old: JobRow, new: JobRow) -> None:
             f"compared. These parts differ: {'; '.join(parts)}. To bridge them, run `{shlex.join(words)}` "
             f"and compare the job that it makes with {new.id}."
         )
+
+
+def case_detail(service: Service, job: str, case: str) -> CaseDetail:
+    with service.db.read() as tx:
+        row = finished(jobs.find(tx, job))
+        found = read_outcomes(tx, row.id, [storable(case)])
+        if not found:
+            why = "; it is older than `retention_days`, and kept only its changed cases" if row.pruned else ""
+            raise NotFound(f"job {row.id} has no case {case[:80]!r}{why}")
+        outcome = found[0]
+        before, after = Evidence(tx, row, before=True), Evidence(tx, row)
+        requests = blobs.request_bodies(tx, [side.key for side in (outcome.before, outcome.after) if side])
+        return CaseDetail(
+            **dict(case_diff(outcome, *before.sides([outcome.before]), *after.sides([outcome.after]))),
+            job=row.id,
+            request_before=requests.get(outcome.before.key) if outcome.before else None,
+            request_after=requests.get(outcome.after.key) if outcome.after else None,
+            draws_before=before.draws(outcome.before),
+            draws_after=after.draws(outcome.after),
+            history=_history(tx, row, outcome.case),
+        )
+
+
+def _history(tx: Transaction, job: StoredJob, case: str) -> list[CasePoint]:
+    recent = results.recent(tx, job.repo, job.suite, ["evaluate"], _HISTORY)
+    by_job = {
+        row.job: Outcome.from_row(row) for row in results.outcomes(tx, [each.id for each in recent], [case])
+    }
+    return [
+        CasePoint(
+            job=each.id,
+            sha=each.sha,
+            pr=each.pr,
+            at=each.created_at,
+            mean=after.mean if after.n else None,
+            change=outcome.change,
+        )
+        for each in recent
+        if (outcome := by_job.get(each.id)) and (after := outcome.after)
+    ]
