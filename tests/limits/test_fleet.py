@@ -56,6 +56,14 @@ def test_an_unknown_rate_is_found(retry_after):
     assert provider.rejected_share < 0.05
 
 
+@pytest.mark.parametrize("retry_after", [0, 1])
+@pytest.mark.parametrize("per_second", [2, 5])
+def test_a_low_unknown_rate_is_found(per_second, retry_after):
+    provider = Provider(per_second, retry_after=retry_after)
+    assert busy(provider, Limits(8), 90, workers=1) >= 0.8 * per_second
+    assert provider.rejected_share < 0.12
+
+
 def test_the_rate_recovers_when_the_limit_lifts():
     async def scenario():
         provider = Provider(10)

@@ -9,8 +9,8 @@ from redis.asyncio import Redis
 
 from tests.support.calling import ask, budget_of, caller_on, pool_of
 from tests.support.provider import FakeProvider, Status
-from workers import redis_keys
 from workers.errors import Halt
+from workers.limits.redis_store import BOARD
 from workers.providers.pool import Providers
 from workers.providers.settings import ProviderSettings
 
@@ -50,7 +50,7 @@ async def test_retry_after_pauses_every_worker(redis_url):
     with FakeProvider(lambda call: Status(429, headers={"Retry-After": "2"})) as fake:
         async with workers(2, fake, redis_url) as (first, second), Redis.from_url(redis_url) as redis:
             rejected = asyncio.create_task(first.chat("lab/small", ask()))
-            while not any(b'"rejected":1' in note for note in await redis.hvals(redis_keys.board("lab"))):
+            while not any(b'"rejected":1' in note for note in await redis.hvals(BOARD.format("lab"))):
                 await asyncio.sleep(0.01)
             fake.answer = lambda call: "ok"
             await asyncio.gather(second.chat("lab/small", ask()), rejected)
@@ -79,7 +79,7 @@ async def test_a_worker_that_leaves_gives_its_slots_back(redis_url):
         async with workers(1, fake, redis_url) as callers:
             await burst(callers, 1)
     async with Redis.from_url(redis_url) as redis:
-        (note,) = await redis.hvals(redis_keys.board("lab"))
+        (note,) = await redis.hvals(BOARD.format("lab"))
     assert b'"claim":0,' in note
 
 

@@ -9,8 +9,7 @@ from dataclasses import dataclass, field
 from types import SimpleNamespace
 from unittest import mock
 
-from workers.limits.limiter import Limiter, Seats
-from workers.limits.lines import Line
+from workers.limits.limiter import JobCalls, Limiter, WorkerSlots
 from workers.limits.store import LocalStore
 
 
@@ -111,28 +110,28 @@ class Fleet:
     def __init__(self, provider, limits, workers=4):
         self.provider, self.limits, self.store = provider, limits, LocalStore()
         self.links = [Link(self.store) for _ in range(workers)]
-        self.limiters = [Limiter("lab", limits, link, Seats(None)) for link in self.links]
+        self.limiters = [Limiter("lab", limits, link, WorkerSlots(None)) for link in self.links]
 
     def start(self, job="job", *, on=None, calls=None, urgent=False):
         """Run a job on the workers numbered in `on`, until it has made `calls` or is cancelled."""
         work = itertools.count() if calls is None else iter(range(calls))
         limiters = self.limiters if on is None else [self.limiters[n] for n in on]
-        lines = {limiter: Line(job, urgent, lambda: None) for limiter in limiters}
+        calls = {limiter: JobCalls(job, urgent, lambda: None) for limiter in limiters}
 
         async def lanes():
             each = range(self.limits.concurrency)
-            await asyncio.gather(*(self._lane(*pair, work) for _ in each for pair in lines.items()))
+            await asyncio.gather(*(self._lane(*pair, work) for _ in each for pair in calls.items()))
 
         return asyncio.create_task(lanes())
 
-    async def _lane(self, limiter, line, work):
+    async def _lane(self, limiter, job_calls, work):
         for _ in work:
             for attempt in itertools.count():
-                ticket, tokens = await limiter.acquire(line, 80), None
+                permit, tokens = await limiter.acquire(job_calls, 80), None
                 try:
-                    if (tokens := await self.provider.call(line.job)) is not None:
+                    if (tokens := await self.provider.call(job_calls.job)) is not None:
                         break
-                    limiter.throttle(ticket, self.provider.retry_after)
+                    limiter.throttle(permit, self.provider.retry_after)
                 finally:
-                    limiter.release(line, ticket, tokens)
+                    limiter.release(job_calls, permit, tokens)
                 await asyncio.sleep(self.provider.chance.uniform(0.125, min(4, 0.5 * 2**attempt)))

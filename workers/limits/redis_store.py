@@ -7,9 +7,10 @@ from redis.asyncio import Redis
 from redis.commands.core import AsyncScript
 from redis.exceptions import RedisError
 
-from workers import redis_keys
 from workers.limits.store import NOTE_SECONDS, Board, StoreDown
 
+BOARD = "fairdraw:limits:{}:board"  # a hash of each worker's latest note on a provider
+_TIMELINE = "fairdraw:limits:{}:timeline"  # the time up to which its rate is booked
 _TIMEOUT_SECONDS = 2
 # Times travel as text, since Redis cuts a Lua number down to an integer.
 _CLOCK = """
@@ -43,7 +44,7 @@ class RedisStore:
         self._book = self._redis.register_script(_CLOCK + _BOOK)
 
     async def post(self, provider: str, holder: str, note: bytes) -> Board:
-        now, fields = await self._run(self._post, redis_keys.board(provider), holder, note, NOTE_SECONDS)
+        now, fields = await self._run(self._post, BOARD.format(provider), holder, note, NOTE_SECONDS)
         notes = {}
         for name, value in zip(fields[::2], fields[1::2], strict=True):
             written, _, text = value.partition(b" ")
@@ -53,7 +54,7 @@ class RedisStore:
     async def book(
         self, provider: str, seconds: float, not_before: float, grace: float
     ) -> tuple[float, float]:
-        now, start = await self._run(self._book, redis_keys.timeline(provider), seconds, not_before, grace)
+        now, start = await self._run(self._book, _TIMELINE.format(provider), seconds, not_before, grace)
         return float(now), float(start)
 
     async def close(self) -> None:

@@ -7,13 +7,16 @@ what those leave. Whoever writes later sees its claim, so the slots in use never
 import math
 import time
 import uuid
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import orjson
 
-from workers.limits.fairness import Demand, divide
 from workers.limits.pace import Pace
 from workers.limits.store import NOTE_SECONDS, Store
+
+Demand = Sequence[tuple[str, bool, int]]  # job, urgent, calls wanted at once
 
 _LEASE_SECONDS = NOTE_SECONDS - 1  # a worker lets go of its slots before the others take them
 _URGENCY_SECONDS = 0.5  # a worker silent for longer no longer holds others back
@@ -24,7 +27,7 @@ class Limits:
     concurrency: int
     requests_per_minute: float | None = None
     tokens_per_minute: float | None = None
-    breather: float = 1.0  # seconds of pause when the provider rejects all that it gets
+    pause: float = 1.0  # seconds of pause when the provider rejects all that it gets
 
 
 @dataclass(slots=True)
@@ -35,7 +38,7 @@ class Note:
     paused_until: float = 0.0
     booked_until: float = 0.0
     pace: Pace = field(default_factory=Pace)
-    sent: int = 0  # this worker's calls in the current trial
+    sent: int = 0  # this worker's calls in the current window
     rejected: int = 0
 
 
@@ -54,7 +57,7 @@ class Share:
         self._holder = uuid.uuid4().hex
         self._others: dict[str, tuple[float, Note]] = {}
         self._offset = 0.0  # the store's clock minus ours
-        self._paused = 0.0  # seconds of the current trial
+        self._paused = 0.0  # seconds of the current window
         self._seen = 0.0
 
     async def renew(self, demand: Demand, in_flight: int, urgent_waiting: bool) -> None:
@@ -89,7 +92,7 @@ class Share:
 
     def _due(self, demand: Demand, now: float) -> int:
         demands = {holder: other.demand for holder, (_, other) in self._others.items()}
-        return divide(self._concurrency, {**demands, self._holder: demand}, math.floor(now))[self._holder]
+        return _divide(self._concurrency, {**demands, self._holder: demand}, math.floor(now))[self._holder]
 
     def _follow(self, others: list[Note], now: float) -> None:
         note = self.note
@@ -101,22 +104,54 @@ class Share:
             o.urgent_waiting and now - at < _URGENCY_SECONDS for at, o in self._others.values()
         )
         self.weight = _weight(note.demand, [other.demand for other in others])
-        self._judge(others, now)
+        self._update_pace(others, now)
 
-    def _judge(self, others: list[Note], now: float) -> None:
-        """Join the fleet's latest trial, or end it. Any worker may, since all read the same counts."""
+    def _update_pace(self, others: list[Note], now: float) -> None:
+        """Join the fleet's latest window, or end it. Any worker may, since all read the same counts."""
         note = self.note
         self._paused += max(0.0, min(now, self.paused_until + self._offset) - self._seen)
         self._seen = now
-        pace = max((each.pace for each in (note, *others)), key=lambda pace: (pace.trial, -pace.since))
+        pace = max((each.pace for each in (note, *others)), key=lambda pace: (pace.window, -pace.since))
         if not self.good_until and not any(other.demand for other in others):
-            pace = pace.anew(now)  # an idle spell is no measure of the provider
-        elif pace.trial == note.pace.trial:
-            peers = [each for each in (note, *others) if each.pace.trial == pace.trial]
+            pace = pace.restart(now)  # an idle spell is no measure of the provider
+        elif pace.window == note.pace.window:
+            peers = [each for each in (note, *others) if each.pace.window == pace.window]
             pace = pace.after(now, self._paused, sum(p.sent for p in peers), sum(p.rejected for p in peers))
-        if pace.trial != note.pace.trial:
+        if pace.window != note.pace.window:
             note.sent, note.rejected, self._paused = 0, 0, 0.0
         note.pace = pace
+
+
+def _divide(slots: int, demands: Mapping[str, Demand], turn: int) -> Counter[str]:
+    """Slots for each holder: urgent jobs first, then evenly by job, then evenly among a job's holders."""
+    shares: Counter[str] = Counter()
+    for urgent in (True, False):
+        jobs: dict[str, Counter[str]] = defaultdict(Counter)
+        for holder, demand in demands.items():
+            for job, is_urgent, wanted in demand:
+                if is_urgent == urgent:
+                    jobs[job][holder] += wanted
+        by_job = _fill(slots - shares.total(), {job: wants.total() for job, wants in jobs.items()}, turn)
+        for job, share in by_job.items():
+            shares.update(_fill(share, jobs[job], turn // len(jobs)))
+    # What nobody wants is handed out too, so that a rise in demand need not wait for the store.
+    busy = {holder: slots for holder, demand in demands.items() if demand}
+    shares.update(_fill(slots - shares.total(), busy, 0))
+    return shares
+
+
+def _fill(total: int, wants: Mapping[str, int], turn: int) -> dict[str, int]:
+    """Max-min fair shares. `turn` moves the remainder around, so that nobody waits for ever."""
+    shares = {}
+    names = sorted(wants, key=wants.__getitem__, reverse=True)
+    while names and wants[names[-1]] * len(names) <= total:
+        name = names.pop()
+        shares[name] = wants[name]
+        total -= wants[name]
+    for place, name in enumerate(sorted(names)):
+        each, remainder = divmod(total, len(names))
+        shares[name] = each + ((place + turn) % len(names) < remainder)
+    return shares
 
 
 def _parse(text: bytes) -> Note:
@@ -126,8 +161,5 @@ def _parse(text: bytes) -> Note:
 
 def _weight(mine: Demand, others: list[Demand]) -> float:
     """Each job counts once, split among the workers that run it."""
-    holders: dict[str, int] = {}
-    for demand in (mine, *others):
-        for job, _, _ in demand:
-            holders[job] = holders.get(job, 0) + 1
+    holders = Counter(job for demand in (mine, *others) for job, _, _ in demand)
     return sum(1 / holders[job] for job, _, _ in mine) / max(len(holders), 1)

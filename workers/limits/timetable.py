@@ -5,8 +5,8 @@ So requests are spread evenly over the fleet, and a limit holds within any secon
 """
 
 from collections import deque
+from dataclasses import dataclass
 
-from workers.limits.lines import Ticket
 from workers.limits.share import Limits, Share
 
 # A start may be used this late, and the headroom keeps the bunching that follows within the limit.
@@ -17,6 +17,15 @@ _BYTES_PER_TOKEN = 4
 _FIRST_GUESS = 256.0
 _LEARNING_RATE = 0.02
 _CREDIT_CALLS = 20
+
+
+@dataclass(slots=True)
+class Permit:
+    """Permission to send one request."""
+
+    size: int  # bytes
+    tokens: float = 0.0  # what the timeline was charged for it
+    number: int = 0  # in the order of sending
 
 
 class Timetable:
@@ -33,7 +42,7 @@ class Timetable:
     def applies(self) -> bool:
         return bool(self._request_seconds or self._token_seconds or self._share.note.pace.rate)
 
-    async def book(self, first: Ticket, ready: int) -> None:
+    async def book(self, first: Permit, ready: int) -> None:
         """Book starts for some of the `ready` calls, taking them to be like the `first`."""
         rate = self._share.note.pace.rate
         least = max(self._request_seconds, 1 / rate if rate else 0.0)
@@ -51,20 +60,20 @@ class Timetable:
             self.starts.popleft()
         return bool(self.starts) and self.starts[0][0] <= now
 
-    def take(self, ticket: Ticket) -> None:
+    def take(self, permit: Permit) -> None:
         _, booked = self.starts.popleft()
-        ticket.tokens = self._expected(ticket)
-        self._debt += ticket.tokens - booked
+        permit.tokens = self._expected(permit)
+        self._debt += permit.tokens - booked
 
-    def settle(self, ticket: Ticket, tokens: int) -> None:
+    def settle(self, permit: Permit, tokens: int) -> None:
         """Correct the guess by the usage that the reply reports."""
-        self._debt = max(self._debt + tokens - ticket.tokens, -_CREDIT_CALLS * ticket.tokens)
+        self._debt = max(self._debt + tokens - permit.tokens, -_CREDIT_CALLS * permit.tokens)
         self._replies += 1
-        error = tokens - ticket.size / _BYTES_PER_TOKEN - self._beyond_prompt
+        error = tokens - permit.size / _BYTES_PER_TOKEN - self._beyond_prompt
         self._beyond_prompt += error * max(_LEARNING_RATE, 1 / self._replies)
 
-    def _expected(self, ticket: Ticket) -> float:
-        return max(ticket.size / _BYTES_PER_TOKEN + self._beyond_prompt, 1.0)
+    def _expected(self, permit: Permit) -> float:
+        return max(permit.size / _BYTES_PER_TOKEN + self._beyond_prompt, 1.0)
 
 
 def _seconds_each(per_minute: float | None) -> float:

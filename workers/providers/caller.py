@@ -5,7 +5,7 @@ from typing import Any
 
 from workers.budget import Budget
 from workers.errors import CaseFailed, Halt
-from workers.limits.lines import Line
+from workers.limits.limiter import JobCalls
 from workers.providers import openai_chat, protocols
 from workers.providers.pool import Providers
 from workers.providers.protocols import Endpoint, ModelRequest
@@ -78,7 +78,7 @@ class Caller:
             connection = self._providers.connection(provider)
         except ValueError as error:
             raise Halt("account" if name and provider in settings else "gone", str(error)) from None
-        lines = (route.line for route in self._routes.values() if route.connection is connection)
-        line = next(lines, None) or Line(self._job, self._urgent, lambda: self._budget.closed)
-        route = self._routes[model] = ModelRoute(model, settings, self._budget, connection, line)
+        calls = (route.job_calls for route in self._routes.values() if route.connection is connection)
+        job_calls = next(calls, None) or JobCalls(self._job, self._urgent, lambda: self._budget.closed)
+        route = self._routes[model] = ModelRoute(model, settings, self._budget, connection, job_calls)
         return route

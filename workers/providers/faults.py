@@ -1,17 +1,21 @@
-"""Sorts a provider's errors: retry, stop the job, or fail this one case."""
+"""What follows a provider's error: another attempt, the end of the job, or one failed case."""
 
+import asyncio
 import contextlib
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from email.utils import parsedate_to_datetime
-from typing import Any
+from typing import Any, TypeVar
 
 from workers.errors import CaseFailed, Halt
 from workers.providers.reply import MALFORMED, load
 from workers.redaction import redact
 
+T = TypeVar("T")
+
 LONGEST_WAIT = 120.0
+_WAKE_SECONDS = 0.1
 _READ_BYTES = 65536
 _MESSAGE_CHARS = 400
 # Groq's 498 is a lack of capacity, and 499 is a call that was cancelled on the provider's side.
@@ -89,6 +93,47 @@ def refuses_cap(failure: CaseFailed) -> bool:
 
 def is_replay(headers: Mapping[str, str]) -> bool:
     return LITELLM_HIT in headers or any("HIT" in headers.get(name, "").upper() for name in _CACHE_STATUS)
+
+
+async def persist(
+    attempt: Callable[[], Awaitable[T]],
+    first: Interference,
+    *,
+    backoff: Callable[[int], float],
+    spent: Callable[[int], bool],
+    closed: Callable[[], Halt | None],
+) -> T:
+    """Go on after a first attempt, which callers make themselves because tenacity is slow to set up.
+
+    Given the attempts so far, `backoff` is the wait and `spent` says to give up. `closed` ends a wait.
+    """
+    import tenacity  # a run with no fault is spared loading it
+
+    latest = first
+
+    async def sleep(seconds: float) -> None:
+        end = time.monotonic() + seconds
+        while (left := end - time.monotonic()) > 0:
+            if halt := closed():
+                raise halt
+            await asyncio.sleep(min(left, _WAKE_SECONDS))
+
+    retrying = tenacity.AsyncRetrying(
+        retry=tenacity.retry_if_exception_type(Interference),
+        stop=lambda state: spent(state.attempt_number),
+        wait=lambda state: max(backoff(state.attempt_number), latest.wait),
+        sleep=sleep,
+        retry_error_callback=lambda _: None,
+    )
+    async for turn in retrying:
+        with turn:
+            if turn.retry_state.attempt_number > 1:
+                try:
+                    return await attempt()
+                except Interference as error:
+                    latest = error
+            raise latest
+    raise Halt("outage", f"{latest} (gave up after {turn.retry_state.attempt_number} attempts)")
 
 
 def _describe(body: str) -> tuple[str, str]:

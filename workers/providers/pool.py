@@ -9,7 +9,7 @@ import aiohttp
 from yarl import URL
 
 from workers.errors import CaseFailed
-from workers.limits.limiter import Limiter, Seats
+from workers.limits.limiter import Limiter, WorkerSlots
 from workers.limits.share import Limits
 from workers.limits.store import LocalStore, Store
 from workers.providers.faults import Interference
@@ -40,7 +40,7 @@ class Providers:
         """`concurrency` caps this process's calls in flight, over all providers."""
         self.settings = settings
         self._concurrency = concurrency
-        self._seats = Seats(concurrency)
+        self._slots = WorkerSlots(concurrency)
         self._store = _open_store(redis_url)
         self._connections: dict[str, Connection] = {}
 
@@ -73,7 +73,7 @@ class Providers:
                 provider.tokens_per_minute,
                 4 * provider.backoff,
             )
-            limiter = Limiter(name, limits, self._store, self._seats)
+            limiter = Limiter(name, limits, self._store, self._slots)
             self._connections[name] = Connection(self.session, name, provider, limiter)
         return self._connections[name]
 

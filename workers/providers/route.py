@@ -12,9 +12,9 @@ from cachetools import LRUCache
 
 from workers.budget import Budget
 from workers.errors import CaseFailed, Halt
-from workers.limits.lines import Line, Ticket
-from workers.providers.backoff import persist
-from workers.providers.faults import LITELLM_HIT, Interference, classify, is_replay, refuses_cap
+from workers.limits.limiter import JobCalls
+from workers.limits.timetable import Permit
+from workers.providers.faults import LITELLM_HIT, Interference, classify, is_replay, persist, refuses_cap
 from workers.providers.pool import Connection
 from workers.providers.prices import Price, Usage
 from workers.providers.protocols import CODECS, ModelRequest
@@ -50,14 +50,14 @@ class ModelRoute:
         providers: Mapping[str, ProviderSettings],
         budget: Budget,
         connection: Connection,
-        line: Line,
+        job_calls: JobCalls,
     ) -> None:
         self._provider_name, _, self.name = model.partition("/")
         self.provider = providers[self._provider_name]
         if "grok" in self.name.lower() and "uncapped_tokens" not in self.provider.model_fields_set:
             self.provider = self.provider.model_copy(update={"uncapped_tokens": _GROK_REASONING})
         self.connection = connection
-        self.line = line
+        self.job_calls = job_calls
         self._model = model
         self._providers = providers
         self._budget = budget
@@ -151,7 +151,7 @@ class ModelRoute:
         reserved, likely = max(self._price.ceiling(attempt.most), self._least_reservation), 0
         await budget.reserve(reserved)
         try:
-            ticket = await limiter.acquire(self.line, len(attempt.payload))
+            permit = await limiter.acquire(self.job_calls, len(attempt.payload))
             try:
                 if budget.closed:
                     raise budget.closed
@@ -165,10 +165,10 @@ class ModelRoute:
                 status, headers, raw = await self.connection.post(request, attempt.payload)
                 reply = self._receive(attempt, status, headers, raw, time.monotonic() - started)
             except Interference as fault:
-                self._note_failure(fault, attempt, ticket)
+                self._note_failure(fault, attempt, permit)
                 raise
             finally:
-                limiter.release(self.line, ticket, attempt.tokens)
+                limiter.release(self.job_calls, permit, attempt.tokens)
         finally:
             budget.settle(reserved, attempt.used)
             spend.cost += attempt.cost - likely
@@ -245,11 +245,11 @@ class ModelRoute:
             return Interference(message, free=True)
         return Halt("account", f"{message}, so repeats would all be alike. Turn its cache off for this key")
 
-    def _note_failure(self, fault: Interference, attempt: _Attempt, ticket: Ticket) -> None:
+    def _note_failure(self, fault: Interference, attempt: _Attempt, permit: Permit) -> None:
         if fault.free:
             attempt.used, attempt.cost, attempt.exact = 0, 0, True
         if fault.throttled:
-            self.connection.limiter.throttle(ticket, fault.wait)
+            self.connection.limiter.throttle(permit, fault.wait)
         if not self._failures:
             self._failing_since = time.monotonic()
         self._failures += 1

@@ -4,8 +4,7 @@ import random
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from workers.providers.backoff import persist
-from workers.providers.faults import Interference
+from workers.providers.faults import Interference, persist
 from workers.targets.base import TargetContext
 
 ATTEMPTS = 8
