@@ -72,6 +72,19 @@ async def test_an_app_chooses_neither_key_nor_account(fake):
     )
 
 
+async def test_an_app_never_sees_a_key_that_a_reply_echoes(fake):
+    fake.answer = lambda call: f"You sent {call.headers['authorization']}"
+    async with calling(fake, api_key="sk-echoed-0123") as caller:
+        reply = await caller.forward("lab/small", "chat", ask(), {})
+    assert (reply.text, b"sk-echoed" in reply.raw) == ("You sent Bearer [secret]", False)
+
+
+async def test_another_protocols_name_for_the_cap_is_no_cap(fake):
+    async with calling(fake) as caller:
+        await caller.forward("lab/small", "chat", ask(max_output_tokens=1), {})
+    assert fake.requests[0].body["max_tokens"] == 4096
+
+
 async def test_each_of_an_apps_n_answers_is_reserved_for(fake):
     async with calling(fake, budget_of(0.01)) as caller:
         await caller.forward("lab/small", "chat", ask(max_tokens=1000), {})

@@ -41,19 +41,17 @@ class Pace:
             return self
         following, share = self.restart(now), min(rejected / sent, 1.0)
         sending = sent / max(seconds, _WINDOW_SECONDS)
-        if rejected > sent * _MOST_NOISE + math.sqrt(sent):
+        if rejected > sent * _MOST_NOISE + math.sqrt(sent):  # more than any noise explains
             return following._cut(
                 self.rate * max(1 - share, 0.5) if self.rate else max(sending * (1 - share), 1)
             )
         short = sent < _ENOUGH_CALLS and seconds < _LONGEST_SECONDS
         if self.rate and self.cuts:
-            if short:
-                return self
-            if rejected > 1 and (self.cuts == 1 or share > _MOST_NOISE):  # the cut may have been too timid
-                return replace(following, rate=max(self.rate * _DEEPEST, _SLOWEST), cuts=2)
-            noise = share if rejected > 1 else 0.0
-            rate = max(self.rate, self.limit * _DECREASE) if noise else self.rate
-            return replace(following, noise=noise, rate=rate / (1 - noise))
+            return (
+                self
+                if short
+                else following._measure_noise(self.rate, self.cuts, share if rejected > 1 else 0.0)
+            )
         expected = self.noise * sent
         # A rejection that pauses the fleet is too dear to put up with.
         excess = rejected > expected + 2 * math.sqrt(expected) + (0 if paused else _TOLERATED * sent)
@@ -70,6 +68,14 @@ class Pace:
         past = self.rate * (1 - self.noise) - self.limit * _PAST_LIMIT if rejected <= expected else 0
         step = max((self.limit or self.rate) * _INCREASE * seconds, min(past, self.rate * _LARGEST_STEP))
         return replace(following, rate=self.rate + step, step=step)
+
+    def _measure_noise(self, rate: float, cuts: int, share: float) -> "Pace":
+        """After one cut, 429s may mean that it was too timid. After a second, they are noise."""
+        if share and (cuts == 1 or share > _MOST_NOISE):
+            return replace(self, rate=max(rate * _DEEPEST, _SLOWEST), cuts=2)
+        return replace(
+            self, noise=share, rate=max(rate, self.limit * _DECREASE) / (1 - share) if share else rate
+        )
 
     def _cut(self, accepted: float) -> "Pace":
         return replace(self, rate=max(accepted * _DECREASE, _SLOWEST), limit=0.0, cuts=1)

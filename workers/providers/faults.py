@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 
 from workers.errors import CaseFailed, Halt
 from workers.providers.reply import MALFORMED, load
-from workers.redaction import redact
 
 T = TypeVar("T")
 
@@ -63,7 +62,7 @@ class Interference(Exception):
 
 def classify(model: str, status: int, headers: Mapping[str, str], raw: bytes) -> Exception:
     """The exception for a reply that holds no answer. Status 200 is one of those too."""
-    body = redact(raw.decode(errors="replace"))[:_READ_BYTES]
+    body = raw[:_READ_BYTES].decode(errors="replace")
     said, codes = _describe(body)
     message = f"{model} answered HTTP {status}: {' '.join(said.split())[:_MESSAGE_CHARS]}"
     # A success that is no error object may hold the model's own words, which prove nothing.

@@ -15,7 +15,7 @@ from workers.limits.store import LocalStore, Store
 from workers.providers.faults import Interference
 from workers.providers.protocols import CODECS, Endpoint, ModelRequest
 from workers.providers.settings import ProviderSettings
-from workers.redaction import register
+from workers.redaction import redact, register
 
 MAX_REPLY_BYTES = 64 * 2**20
 _CONNECT_SECONDS = 10
@@ -136,7 +136,7 @@ class Connection:
             size += len(chunk)
             if size > MAX_REPLY_BYTES:
                 raise CaseFailed(f"the reply of provider {self._name} is over {MAX_REPLY_BYTES >> 20} MiB")
-        return b"".join(chunks)
+        return redact(b"".join(chunks))  # an app behind the gateway must not see an echoed key either
 
     def _explain(self, error: Exception) -> str:
         # Never the repr, which holds the request's headers, nor an address, which may hold a secret.

@@ -19,6 +19,12 @@ Endpoint = Literal["chat", "messages", "responses", "embeddings"]
 FIRST_CAP = 4096
 
 _CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+# A server may ignore another protocol's name, so that is no cap.
+_CAPS_OF: dict[Endpoint, tuple[str, ...]] = {
+    "chat": ("max_tokens", "max_completion_tokens"),
+    "messages": ("max_tokens",),
+    "responses": ("max_output_tokens",),
+}
 # These would change what is asked, how many answers are billed, or the shape of the reply.
 _RESERVED = frozenset(
     {
@@ -101,7 +107,7 @@ class ModelRequest:
     @property
     def own_cap(self) -> int:
         """The cap on output that the suite or the app has set, or 0."""
-        return max([_positive(self.body.get(name)) for name in _CAPS])
+        return max([_positive(self.body.get(name)) for name in _CAPS_OF.get(self.endpoint, ())], default=0)
 
     def first_cap(self, provider: ProviderSettings) -> int:
         thinking = self.body.get("thinking")  # Anthropic demands a cap above its budget
