@@ -16,11 +16,11 @@ from runner.errors import Unavailable
 from runner.jobs.reconcile import reconcile
 from runner.jobs.work import WorkLedger
 from runner.service import Service
+from workers.job import WorkerContext
 from workers.ledger import LedgerDown
 from workers.providers.pool import Providers
 from workers.queue import LocalQueue, Queue, Ticket
 from workers.recorder import Recorder
-from workers.shift import Workplace
 from workers.worker import Worker
 
 log = logging.getLogger(__name__)
@@ -62,7 +62,9 @@ async def background(
             pool = Providers(service.providers, redis_url=settings.redis_url, concurrency=limit)
             providers = await stack.enter_async_context(pool)
             recorder = Recorder(ledger, holder, settings.lease_seconds, _LOCAL_PATIENCE if only_job else None)
-            worker = Worker(Workplace(holder, ledger, recorder, running.queue, providers, service.data_dir))
+            worker = Worker(
+                WorkerContext(holder, ledger, recorder, running.queue, providers, service.data_dir)
+            )
             running.parts.append(asyncio.create_task(worker.run()))
         running.parts.append(asyncio.create_task(_reconcile(service, running.queue, recorder, only_job)))
         running.parts.append(asyncio.create_task(_enqueue_posts(service, running.queue)))

@@ -66,6 +66,7 @@ class Settings(_Table):
     public_url: str | None = None
     worker_concurrency: int = Field(1024, ge=1)
     lease_seconds: float = Field(8, ge=0.5)
+    outage_seconds: float = Field(65, ge=1, le=3600)
     max_queued_jobs: int = Field(1000, ge=1)
     retention_days: float | None = Field(None, ge=0)
     webhook: Webhook | None = None

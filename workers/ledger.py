@@ -18,29 +18,33 @@ class LedgerDown(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class SideOrder:
+class SideSpec:
     """One commit's part in a job."""
 
     target: dict[str, Any]
     sha: str | None
     snapshot: str | None
+    folder: str  # the suite's, inside the snapshot
     models: list[str]
-    cases: int
+    compared_with: str | None  # the side whose requests serve as controls
     # The job goes on without this side if its draws, or its scores, halt for one of these causes.
-    spare_draws: Sequence[Cause] = ()
-    spare_scores: Sequence[Cause] = ()
+    optional_draws: Sequence[Cause]
+    optional_scores: Sequence[Cause]
 
 
 @dataclass(frozen=True, slots=True)
-class Order:
+class JobSpec:
+    """What a worker needs to know of a job."""
+
     job: str
     run: int
     repo: str
     access: Access
     urgent: bool
+    outage_seconds: float
     folder: str
     models: list[str]
-    sides: dict[str, SideOrder]
+    sides: dict[str, SideSpec]
 
 
 @dataclass(slots=True)
@@ -52,7 +56,7 @@ class Task:
     request: dict[str, Any] | None
     output: Output | None
     checks: Sequence[tuple[str, Scorer]]
-    past: Literal["new", "answered", "failed"] = "new"  # how earlier tries went
+    failed_before: bool = False  # a failure of this case is stored
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +64,6 @@ class Batch:
     id: str
     side: str
     tasks: list[Task]
-    answered: dict[str, Any] | None  # a request that this target has answered before
     builds: dict[str, str]  # of its models, as last known
 
 
@@ -108,36 +111,40 @@ class BatchWrites:
 
 @dataclass(frozen=True, slots=True)
 class JobWrites:
-    order: Order
+    spec: JobSpec
     account: str
     spend: Spend
     builds: dict[str, str]  # what the latest replies reported
+    discarded: int  # draws, since the last write
     batches: list[BatchWrites]
 
 
 class Ledger(Protocol):
-    def order(self, job: str) -> Order | None:
+    def spec(self, job: str) -> JobSpec | None:
         """None once the job is over."""
 
-    def lease(self, order: Order, holder: str, draws: int) -> Lease:
+    def lease(self, spec: JobSpec, holder: str, draws: int) -> Lease:
         """Lease batches that add up to about `draws`."""
+
+    def samples(self, spec: JobSpec, side: str) -> list[Task]:
+        """A few of the side's cases, answered ones first, with an output and the checks that it passed."""
 
     def record(self, holder: str, writes: Sequence[JobWrites]) -> set[str]:
         """Write in one transaction. Returns the batches whose lease was lost: theirs is not written."""
 
-    def runs(self, jobs: Sequence[str]) -> dict[str, int]:
+    def runs(self, ids: Sequence[str]) -> dict[str, int]:
         """The current run of those jobs that are not over."""
 
-    def grant(self, order: Order, account: str, totals: Spend, need: int, wish: int) -> Grant:
+    def grant(self, spec: JobSpec, account: str, totals: Spend, need: int, wish: int) -> Grant:
         """Note what the account holds now, and add at least `need` to it, or nothing."""
 
-    def step(self, order: Order, batch: str, holder: str) -> None:
+    def step(self, spec: JobSpec, batch: str, holder: str) -> None:
         """Plan the job's next round, or conclude it."""
 
-    def halt(self, order: Order, halt: Halt) -> None:
+    def halt(self, spec: JobSpec, halt: Halt) -> None:
         """End the job without a result."""
 
-    def spare(self, order: Order, side: str, halt: Halt) -> None:
+    def drop_side(self, spec: JobSpec, side: str, halt: Halt) -> None:
         """Go on without new work for this side."""
 
     def files(self, snapshot: str) -> Iterator[SourceFile]: ...

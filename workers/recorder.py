@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Protocol, TypeVar
 
 from workers.errors import Halt
-from workers.ledger import JobWrites, Ledger, LedgerDown, Order
+from workers.ledger import JobSpec, JobWrites, Ledger, LedgerDown
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -18,7 +18,7 @@ _RETRY_SECONDS = 0.25
 
 
 class Writer(Protocol):
-    order: Order
+    spec: JobSpec
 
     def held(self) -> list[str]: ...
 
@@ -67,9 +67,9 @@ class Recorder:
         while True:
             await asyncio.sleep(_WRITE_SECONDS)
             if writers := list(self.writers):
-                runs = await self.ask(self._ledger.runs, [writer.order.job for writer in writers])
+                runs = await self.ask(self._ledger.runs, [writer.spec.job for writer in writers])
                 for writer in writers:
-                    if runs.get(writer.order.job) != writer.order.run:
+                    if runs.get(writer.spec.job) != writer.spec.run:
                         writer.stop(Halt("stopped", "the job is over"))
 
     async def write(self, chosen: Callable[[Writer], bool]) -> None:

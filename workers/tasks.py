@@ -1,34 +1,36 @@
 """Carry out one task: make the draw, score it, and hand the rows to its batch."""
 
+import asyncio
 import time
-from collections import Counter
-from collections.abc import Awaitable
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable, Coroutine, Hashable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 import orjson
 
-from scorers.base import UserFunction
-from scorers.output import Output, Score, Unscorable
+from scorers.base import Scorer, UserFunction
+from scorers.output import HardFailure, Output, Unscorable
+from scorers.python import PythonScorer
 from scorers.run import score_now, score_with
 from workers.budget import NANO
-from workers.equipment import Equipment
 from workers.errors import CaseFailed, Halt
-from workers.ledger import Batch, BatchWrites, DrawRow, Order, ScoreRow, Task
-from workers.probation import Probation, likeness, refused_alike
-from workers.providers.caller import Caller
+from workers.ledger import Batch, BatchWrites, DrawRow, JobSpec, ScoreRow, Task
+from workers.outages import Attempt, CallResult, Controls, OutageDetector, TaskPool, any_works
 from workers.providers.reply import Reply
 from workers.redaction import redact
-from workers.targets.base import Drawn, Target
+from workers.targets.base import Drawn, Request, Target, TargetContext
+from workers.targets.registry import target_for
 
 T = TypeVar("T")
 
 NO_BUILDS = "{}"
-_JUDGE_REFUSALS = 8  # this many alike, before any answer, mean that the judge cannot run
+_TARGET = "the target"
+_SHORT_PROOF = 1 / 16  # of `outage_seconds`
 
 
-class SideSpared(Exception):
+class SideHalted(Exception):
     """A side that the job can do without has halted."""
 
     def __init__(self, halt: Halt, *, drawing: bool) -> None:
@@ -37,7 +39,7 @@ class SideSpared(Exception):
 
 
 @dataclass(slots=True)
-class Held:
+class OpenBatch:
     """A leased batch, and what it has yet to write."""
 
     batch: Batch
@@ -45,160 +47,270 @@ class Held:
     left: int
 
 
-@dataclass(slots=True)
-class _Side:
-    probation: Probation
-    target: Target | None = None
-    answered: dict[str, Any] | None = None
+class Executor:
+    """Runs one job's tasks. Its targets and scoring functions are opened when they are first needed."""
 
-    async def control(self) -> None:
-        assert self.target and self.answered
-        await self.target.draw(self.answered)
-
-
-@lru_cache(maxsize=256)
-def _builds_text(builds: tuple[tuple[str, str], ...]) -> str:
-    return orjson.dumps({model: build for model, build in sorted(builds) if build}).decode()
-
-
-def _json(value: Any) -> str:
-    return orjson.dumps(value).decode()
-
-
-class Tasks:
-    def __init__(self, order: Order, caller: Caller, equipment: Equipment) -> None:
-        self.caller = caller
-        self.equipment = equipment
+    def __init__(
+        self,
+        spec: JobSpec,
+        context: TargetContext,
+        pool: TaskPool,
+        samples: Callable[[str], Awaitable[list[Task]]],
+    ) -> None:
+        self.caller = context.caller
         self.builds: dict[str, str] = {}  # reported since the last write
-        self.target_lanes = 0
+        self.target_concurrency = 0
         self.usual_length = 1  # of recent outputs
-        self.judges_heard: set[str] = set()
-        self.judge_refusals: Counter[tuple[str, object]] = Counter()
-        self._order = order
-        self._sides = {name: _Side(Probation(side.cases)) for name, side in order.sides.items()}
+        self._spec, self._context, self._pool, self._samples = spec, context, pool, samples
+        self._stack = AsyncExitStack()
+        self._opened: dict[Hashable, asyncio.Task[Any]] = {}
+        self._targets: dict[str, Target] = {}
+        self._detectors: dict[tuple[str, str], OutageDetector] = {}
 
-    async def run(self, held: Held, task: Task) -> None:
-        side = self._order.sides[held.batch.side]
+    async def run(self, leased: OpenBatch, task: Task) -> None:
+        side = self._spec.sides[leased.batch.side]
         output = task.output
         try:
-            output = output or await self._draw(held, task)
+            output = output or await self._draw(leased, task)
             if output:
                 self.usual_length += (len(output.text) - self.usual_length) // 8 + 1
-                await self._score(held, task, output)
+                await self._score(leased, task, output)
         except Halt as halt:
-            if halt.cause in (side.spare_scores if output else side.spare_draws):
-                raise SideSpared(halt, drawing=not output) from None
+            optional = halt.cause in (side.optional_scores if output else side.optional_draws)
+            if optional and (output or await self._fails_alone(leased.batch.side)):
+                raise SideHalted(halt, drawing=not output) from None
             raise
 
-    async def _draw(self, held: Held, task: Task) -> Output | None:
-        try:
-            drawn = await self._ask_target(held.batch, task)
-        except CaseFailed as failure:
-            builds = {model: self.builds.get(model, build) for model, build in held.batch.builds.items()}
-            self._keep(held, task, builds, None, {"error": str(failure)}, failure.raw)
-            return None
-        self.builds.update(drawn.builds)
-        cost = drawn.output.cost_usd
-        self._keep(held, task, drawn.builds, cost and round(cost * NANO), drawn.output, drawn.raw)
-        return drawn.output
+    async def _fails_alone(self, side: str) -> bool:
+        """A side is given up only while the other one works. Otherwise the moment is at fault."""
 
-    async def _ask_target(self, batch: Batch, task: Task) -> Drawn:
+        async def check() -> bool:
+            controls = (await self._controls(side, _TARGET)).other_side
+            return not controls or await any_works(controls)
+
+        return await self._once(("fails alone", side), check)
+
+    def take_discarded(self) -> int:
+        """How many draws were discarded since this was last asked."""
+        total = 0
+        for (_, callee), detector in self._detectors.items():
+            if callee == _TARGET:
+                total, detector.discarded = total + detector.discarded, 0
+        return total
+
+    async def _draw(self, leased: OpenBatch, task: Task) -> Output | None:
         assert task.request is not None
-        side = self._sides[batch.side]
-        if side.target is None:
-            side.target = await self.equipment.target(batch.side, self._order.sides[batch.side])
-            self.target_lanes = max(self.target_lanes, side.target.lanes)
-        number = side.probation.begin()
-        try:
-            drawn = await side.target.draw(task.request)
-        except CaseFailed as failure:
-            # A working target may be given cases that are too long. It does not refuse what it once answered.
-            works = side.probation.worked or (batch.answered is not None and task.past == "new")
-            own = task.past == "failed" or (works and failure.explained)
-            side.answered = side.answered or batch.answered
-            control, again = side.control if side.answered else None, partial(side.target.draw, task.request)
-            await side.probation.failed(task.key, failure, control, again, own=own)
-            raise
-        except BaseException as error:
-            side.probation.halted(error if isinstance(error, Halt) else Halt("stopped", "stopped"))
-            raise
-        side.answered = task.request
-        await side.probation.passed(number, side.control)
-        return drawn
-
-    def _keep(self, held: Held, task: Task, builds: dict[str, str], cost: Any, body: Any, raw: bytes) -> None:
-        named, errored = _builds_text(tuple(builds.items())), not isinstance(body, Output)
-        row = DrawRow(
-            task.key, task.slot, self._order.job, named, errored, False, cost, time.time(), _json(body), raw
+        side = leased.batch.side
+        attempt = partial(self._try_draw, side, task.request)
+        drawn = await self._detector(side, _TARGET).call(task.key, attempt, task.failed_before)
+        output, cost = None, None
+        if isinstance(drawn, CaseFailed):
+            builds = {model: self.builds.get(model, build) for model, build in leased.batch.builds.items()}
+            body = _json({"error": str(drawn)})
+        else:
+            output, builds, body = drawn.output, drawn.builds, _json(drawn.output)
+            cost = None if output.cost_usd is None else round(output.cost_usd * NANO)
+            self.builds.update(builds)
+        job, named = self._spec.job, _builds_text(tuple(builds.items()))
+        leased.writes.draws.append(
+            DrawRow(
+                task.key, task.slot, job, named, output is None, False, cost, time.time(), body, drawn.raw
+            )
         )
-        held.writes.draws.append(row)
+        return output
 
-    async def _score(self, held: Held, task: Task, output: Output) -> None:
+    async def _try_draw(self, side: str, request: Request) -> CallResult[Drawn | CaseFailed]:
+        target = self._targets.get(side) or await self._open_target(side)
+        try:
+            drawn = await target.draw(request)
+        except CaseFailed as failure:
+            return CallResult(failure, str(failure))
+        return CallResult(drawn, "the output was empty" if _is_blank(drawn.output) else None)
+
+    async def _score(self, leased: OpenBatch, task: Task, output: Output) -> None:
         for key, check in task.checks:
             if check.calls_out:
-                tab = _Tab(self, task.past == "failed")
-                score = await score_with(check, output, tab)
-                builds, raw = _builds_text(tuple(tab.builds.items())), redact(b"\n".join(tab.replies))
-                row = ScoreRow(task.key, key, builds, task.slot, score.value, tab.cost, _reason(score), raw)
+                detector = self._detector(leased.batch.side, _callee(check))
+                attempt = partial(self._try_score, task, key, check, output)
+                row = await detector.call(task.key, attempt, task.failed_before)
             else:
                 score = score_now(check, output)
-                row = ScoreRow(task.key, key, NO_BUILDS, task.slot, score.value, 0, _reason(score), None)
-            held.writes.scores.append(row)
+                row = ScoreRow(
+                    task.key, key, NO_BUILDS, task.slot, score.value, 0, _reason(score.reason), None
+                )
+            leased.writes.scores.append(row)
 
+    async def _try_score(self, task: Task, key: str, check: Scorer, output: Output) -> CallResult[ScoreRow]:
+        calls = _ScorerCalls(self)
+        score = await score_with(check, output, calls)
+        builds, raw = _builds_text(tuple(calls.builds.items())), redact(b"\n".join(calls.replies))
+        row = ScoreRow(task.key, key, builds, task.slot, score.value, calls.cost, _reason(score.reason), raw)
+        failure = (score.reason or "no score") if score.value is None or calls.asserted else None
+        return CallResult(row, failure, calls.made, needs_proof=calls.refused)
 
-def _reason(score: Score) -> str | None:
-    return _json(redact(score.reason)) if score.reason else None
+    def _detector(self, side: str, callee: str) -> OutageDetector:
+        if not (detector := self._detectors.get((side, callee))):
+            controls = partial(self._controls, side, callee)
+            detector = OutageDetector(callee, self._pool, controls, self._spec.outage_seconds)
+            self._detectors[side, callee] = detector
+        return detector
+
+    async def _controls(self, name: str, callee: str) -> Controls:
+        side, seconds = self._spec.sides[name], self._spec.outage_seconds
+        answered, untried = await self._attempts(name, callee)
+        worked, others = await self._attempts(side.compared_with, callee) if side.compared_with else ([], [])
+        # Another model, or another commit's deployment, can be up while this one is down.
+        apart = side.compared_with and (
+            side.models != self._spec.sides[side.compared_with].models or "http" in side.target
+        )
+        return Controls(
+            answered,
+            untried,
+            [partial(_as_control, attempt) for attempt in worked or others],
+            other_side_worked=bool(worked),
+            proof_seconds=seconds if apart and callee == _TARGET else seconds * _SHORT_PROOF,
+            optional=callee == _TARGET and bool(side.optional_draws),
+        )
+
+    async def _attempts(self, side: str, callee: str) -> tuple[list[Attempt], list[Attempt]]:
+        """Some of the side's calls to `callee`: those that have worked, and others."""
+        detector = self._detectors.get((side, callee))
+        worked: list[Attempt] = list(detector.working) if detector else []  # perhaps not stored yet
+        others: list[Attempt] = []
+        for task in await self._samples(side):
+            if callee == _TARGET and task.request:
+                answered = task.output and not _is_blank(task.output)
+                (worked if answered else others).append(partial(self._try_draw, side, task.request))
+            elif task.output:
+                checks = [each for each in task.checks if each[1].calls_out and _callee(each[1]) == callee]
+                worked += [partial(self._try_score, task, *each, task.output) for each in checks[:1]]
+        return worked, others
+
+    async def _open_target(self, name: str) -> Target:
+        side = self._spec.sides[name]
+        context = replace(self._context, sha=side.sha, snapshot=side.snapshot, folder=side.folder)
+        target = self._targets[name] = await self._open(name, lambda: target_for(side.target).open(context))
+        self.target_concurrency = max(self.target_concurrency, target.lanes)
+        return target
+
+    async def run_function(self, function: UserFunction, arguments: list[Any]) -> Any:
+        from workers.targets.function import open_function  # most jobs start no process, and skip its import
+
+        def opener() -> AbstractAsyncContextManager[Any]:
+            context = replace(self._context, snapshot=function.snapshot)
+            return open_function(
+                function.name, setup=function.setup, timeout=function.timeout, context=context
+            )
+
+        processes = await self._open(function, opener)
+        return await processes.call(*arguments)
+
+    async def _open(self, name: Hashable, opener: Callable[[], AbstractAsyncContextManager[T]]) -> T:
+        return await self._once(name, lambda: self._stack.enter_async_context(opener()))
+
+    async def _once(self, name: Hashable, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        if name not in self._opened:
+            self._opened[name] = asyncio.create_task(work())
+        opening = self._opened[name]
+        if not opening.done():
+            await asyncio.wait([opening])
+        if opening.cancelled():
+            raise Halt("stopped", "stopped while setting up")
+        opened: T = opening.result()
+        return opened
+
+    def stop_opening(self) -> None:
+        for opening in self._opened.values():
+            opening.cancel()
+
+    async def close(self) -> None:
+        tasks = [
+            *self._opened.values(),
+            *(each.watching for each in self._detectors.values() if each.watching),
+        ]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        await self._stack.aclose()
 
 
 @dataclass(slots=True)
-class _Tab:
+class _ScorerCalls:
     """Makes the calls of one score, and keeps their replies, cost and builds."""
 
-    tasks: Tasks
-    expected_to_fail: bool
+    executor: Executor
     replies: list[bytes] = field(default_factory=list)
     builds: dict[str, str] = field(default_factory=dict)
     cost: int | None = 0
+    made: bool = False
+    refused: bool = False  # by a provider
+    asserted: bool = False  # a function's assertion failed
 
     async def ask(self, model: str, messages: list[dict[str, Any]], params: dict[str, Any]) -> str | None:
         request = {"messages": messages, "params": params} if params else {"messages": messages}
-        try:
-            reply = await self.tasks.caller.chat(model, request)
-        except CaseFailed as failure:
-            raise self._refused(model, failure) from None
+        reply = await self._call(self.executor.caller.chat(model, request), to_provider=True)
+        self.replies.append(reply.raw)
         self._note(model, reply)
         return reply.text
 
     async def embed(self, model: str, texts: list[str]) -> list[list[float]]:
-        vectors, reply = await self._call(model, self.tasks.caller.embed(model, texts))
-        self._note(model, reply)
-        self.replies.pop()  # vectors are bulky, and tell a reader nothing
+        vectors, reply = await self._call(self.executor.caller.embed(model, texts), to_provider=True)
+        self._note(model, reply)  # its body is not kept: vectors are bulky, and tell a reader nothing
         return vectors
 
     async def run_function(self, function: UserFunction, arguments: list[Any]) -> Any:
-        return await self._call(function.name, self.tasks.equipment.run_function(function, arguments))
+        return await self._call(self.executor.run_function(function, arguments), to_provider=False)
 
-    async def _call(self, judge: str, call: Awaitable[T]) -> T:
+    async def _call(self, call: Awaitable[T], *, to_provider: bool) -> T:
+        self.made = True
         try:
             return await call
+        except HardFailure:
+            self.asserted = True
+            raise
         except CaseFailed as failure:
-            raise self._refused(judge, failure) from None
-
-    def _refused(self, judge: str, failure: CaseFailed) -> Exception:
-        self.replies.append(failure.raw)
-        if not (failure.explained or self.expected_to_fail) and judge not in self.tasks.judges_heard:
-            refusals = self.tasks.judge_refusals
-            refusals[judge, likeness(failure)] += 1
-            if refusals[judge, likeness(failure)] >= _JUDGE_REFUSALS:
-                return refused_alike(failure)
-        return Unscorable(str(failure))
+            self.replies.append(failure.raw)
+            self.refused = to_provider
+            raise Unscorable(str(failure)) from None
 
     def _note(self, model: str, reply: Reply) -> None:
-        self.replies.append(reply.raw)
         self.cost = None if self.cost is None or reply.cost is None else self.cost + reply.cost
-        self.tasks.judges_heard.add(model)
-        self.tasks.builds[model] = reply.build
+        self.executor.builds[model] = reply.build
         # Samples from two builds make a score that belongs to neither.
         earlier = self.builds.setdefault(model, reply.build)
         if earlier != reply.build:
             self.builds[model] = f"{earlier} + {reply.build}"
+
+
+async def _as_control(attempt: Attempt) -> CallResult[Any]:
+    """Another side that cannot run is a control that failed, and no reason to halt this one."""
+    try:
+        return await attempt()
+    except Halt as halt:
+        if halt.cause in ("budget", "stopped"):
+            raise
+        return CallResult(None, str(halt))
+
+
+def _is_blank(output: Output) -> bool:
+    """Empty, with no reason given."""
+    if output.text and not output.text.isspace():
+        return False
+    return not (output.tool_calls or output.context or output.refusal or output.finish_reason == "length")
+
+
+def _callee(check: Scorer) -> str:
+    return check.function if isinstance(check, PythonScorer) else ", ".join(check.models())
+
+
+@lru_cache(maxsize=256)
+def _builds_text(builds: tuple[tuple[str, str], ...]) -> str:
+    return _json({model: build for model, build in sorted(builds) if build})
+
+
+def _reason(reason: str | None) -> str | None:
+    return _json(redact(reason)) if reason else None
+
+
+def _json(value: Any) -> str:
+    return orjson.dumps(value).decode()

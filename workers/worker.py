@@ -1,4 +1,4 @@
-"""A worker: takes tickets from the queue and works a shift on each ticket's job."""
+"""A worker: takes tickets from the queue and works on each ticket's job."""
 
 import asyncio
 import logging
@@ -6,9 +6,9 @@ from collections.abc import Coroutine
 from typing import Any
 
 from workers.errors import Halt
+from workers.job import JobRunner, WorkerContext
 from workers.ledger import LedgerDown
 from workers.queue import POLL_SECONDS, Ticket, job_of
-from workers.shift import Shift, Workplace
 
 log = logging.getLogger(__name__)
 
@@ -18,18 +18,18 @@ _DRAIN_PATIENCE = 5.0
 
 
 class Worker:
-    def __init__(self, place: Workplace) -> None:
-        self._place = place
-        self._shifts: dict[str, Shift | None] = {}
-        self._knocked: set[str] = set()
+    def __init__(self, context: WorkerContext) -> None:
+        self._context = context
+        self._runners: dict[str, JobRunner | None] = {}
+        self._ticketed: set[str] = set()
         self._tasks: set[asyncio.Task[None]] = set()
         self._draining = False
         self._broken: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     async def run(self) -> None:
         """Work until cancelled. Call `drain` first to lose nothing."""
-        recorder = self._place.recorder
-        loops = [recorder.run(), recorder.watch(), self._place.queue.consume(self.take, self._has_room)]
+        recorder = self._context.recorder
+        loops = [recorder.run(), recorder.watch(), self._context.queue.consume(self.take, self._has_room)]
         parts = [asyncio.create_task(loop) for loop in loops]
         try:
             await asyncio.gather(*parts, self._broken)
@@ -41,22 +41,22 @@ class Worker:
     async def drain(self) -> None:
         """Take no more work, store the calls in flight, and give the leases back."""
         self._draining = True
-        self._place.recorder.patience = _DRAIN_PATIENCE
-        for shift in self._shifts.values():
-            if shift:
-                shift.stop(Halt("stopped", "the worker is shutting down"))
+        self._context.recorder.patience = _DRAIN_PATIENCE
+        for runner in self._runners.values():
+            if runner:
+                runner.stop(Halt("stopped", "the worker is shutting down"))
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def take(self, batch: str) -> None:
         job = job_of(batch)
         if self._draining:
             return
-        if job not in self._shifts:
-            self._shifts[job] = None
+        if job not in self._runners:
+            self._runners[job] = None
             self._start(self._work(job))
             return
-        self._knocked.add(job)
-        if (shift := self._shifts[job]) and (ticket := shift.ticket_for_others()):
+        self._ticketed.add(job)
+        if (runner := self._runners[job]) and (ticket := runner.ticket_for_others()):
             self._start(self._pass_on(ticket))
 
     def _start(self, work: Coroutine[Any, Any, None]) -> None:
@@ -71,30 +71,30 @@ class Worker:
             self._broken.set_exception(error)
         elif error:
             # Its leases run out, and a batch that keeps doing this ends its job.
-            log.error("a shift failed", exc_info=error)
+            log.error("work on a job failed", exc_info=error)
 
     def _has_room(self) -> bool:
-        return not self._draining and len(self._shifts) < _MOST_JOBS
+        return not self._draining and len(self._runners) < _MOST_JOBS
 
     async def _work(self, job: str) -> None:
         try:
-            # A ticket that came during a shift may be for a round or a run that the shift never saw.
-            self._knocked.add(job)
-            while job in self._knocked and not self._draining:
-                self._knocked.discard(job)
-                order = await self._place.recorder.ask(self._place.ledger.order, job)
-                if order and not self._draining and (order.urgent or self._has_background_room()):
-                    shift = self._shifts[job] = Shift(self._place, order)
-                    await shift.run()
-                    self._shifts[job] = None
+            # A ticket that came meanwhile may be for a round or a run that the runner never saw.
+            self._ticketed.add(job)
+            while job in self._ticketed and not self._draining:
+                self._ticketed.discard(job)
+                spec = await self._context.recorder.ask(self._context.ledger.spec, job)
+                if spec and not self._draining and (spec.urgent or self._has_background_room()):
+                    runner = self._runners[job] = JobRunner(self._context, spec)
+                    await runner.run()
+                    self._runners[job] = None
         finally:
-            del self._shifts[job]
-            self._knocked.discard(job)
+            del self._runners[job]
+            self._ticketed.discard(job)
 
     def _has_background_room(self) -> bool:
-        busy = sum(not shift.order.urgent for shift in self._shifts.values() if shift)
+        busy = sum(not runner.spec.urgent for runner in self._runners.values() if runner)
         return busy < _MOST_BACKGROUND_JOBS
 
     async def _pass_on(self, ticket: Ticket) -> None:
         await asyncio.sleep(POLL_SECONDS)
-        await self._place.queue.put([ticket])
+        await self._context.queue.put([ticket])

@@ -130,6 +130,7 @@ class Measures:
             "cases": len(self.rows),
             "errored_draws": int(self.tally.errored.sum()),
             "unscored_draws": sum(readings[row.case].unscored for row in self.counted),
+            "discarded_draws": self.stage.job.discarded,
             "cut_off_draws": count_cut_off(self.stage.tx, slots),
             **self._breakdown(),
             "instrument": self.instrument,

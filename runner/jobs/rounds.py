@@ -10,14 +10,13 @@ from runner.plan.model import CANDIDATE
 
 _DRAWS = 48  # small, so that a job spreads over workers; a fast worker leases many at once
 _FREE_DRAWS = 200  # where only mechanical scorers read stored outputs
-_LEAST_CASES = 3  # enough to tell a failing case from a failing target
+_LEAST_CASES = 3  # so that the repeats of one case are not all made at one moment
 
 
 def batches_for(stage: Stage, needs: Sequence[Need]) -> list[NewBatch]:
     groups: dict[tuple[int, bool, str, str], list[Need]] = defaultdict(list)
     for need in needs:
         groups[need.wave, need.side != CANDIDATE, need.side, need.mode].append(need)
-    answered = {side: _answered(stage, side) for side in {need.side for need in needs}}
     made = []
     for (_, _, side, mode), group in sorted(groups.items()):
         # By key: a random order of cases, and the order in which the ledger's index is written.
@@ -25,7 +24,7 @@ def batches_for(stage: Stage, needs: Sequence[Need]) -> list[NewBatch]:
         free = not any(need.want for need in group) and not stage.plan.sides[side].judges
         count = ceil(sum(need.size for need in group) / (_FREE_DRAWS if free else _DRAWS))
         count = max(1, min(count, len(group) // _LEAST_CASES))
-        shared = {"mode": mode, "answered": answered[side], "window": stage.plan.window}
+        shared = {"mode": mode, "window": stage.plan.window}
         for index in range(count):
             part = group[index * len(group) // count : (index + 1) * len(group) // count]
             items = [(need.key, need.want, need.checks) for need in part]
@@ -36,10 +35,3 @@ def batches_for(stage: Stage, needs: Sequence[Need]) -> list[NewBatch]:
             }
             made.append(NewBatch(side, sum(need.size for need in part), body))
     return made
-
-
-def _answered(stage: Stage, side: str) -> str | None:
-    """The key of a request that the side's target has always answered."""
-    readings = stage.readings(side)
-    drawn = (row for row in stage.plan.sides[side].rows if readings[row.case].last >= 0)
-    return next((row.key for row in drawn if not readings[row.case].errored), None)

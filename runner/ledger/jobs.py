@@ -41,6 +41,7 @@ class JobHead:
     total: int
     reused: int
     saved: int
+    discarded: int
     budget: int
     created_at: float
     finished_at: float | None
@@ -239,8 +240,9 @@ def update_active(tx: Transaction, job: str, run: int, **values: Unpack[JobChang
     return bool(tx.execute(running.values(**values)).rowcount)
 
 
-def add_progress(tx: Transaction, job: str, run: int, draws: int) -> None:
-    tx.execute(jobs.update().where(_j.id == job, _j.run == run).values(done=_j.done + draws))
+def add_progress(tx: Transaction, job: str, run: int, draws: int, discarded: int) -> None:
+    totals = {"done": _j.done + draws, "discarded": _j.discarded + discarded}
+    tx.execute(jobs.update().where(_j.id == job, _j.run == run).values(totals))
 
 
 def stop(tx: Transaction, job: str, run: int, state: State, error: str | None) -> bool:

@@ -61,6 +61,7 @@ jobs = Table(
     _counter("total"),
     _counter("reused"),
     _counter("saved"),
+    _counter("discarded"),  # draws that a bad moment spoiled, over all runs
     Column("budget", BigInteger),
     _required("created_at", Double),
     Column("finished_at", Double),

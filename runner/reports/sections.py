@@ -57,8 +57,13 @@ def scores(
         "scores",
         "Score",
         table,
-        lines=[_evidence(result), *_cut_off(result), *lines, *problems, *result.notes],
+        lines=[_evidence(result), *_cut_off(result), *_discarded(result), *lines, *problems, *result.notes],
     )
+
+
+def _discarded(result: Measured) -> Iterator[str]:
+    if result.discarded_draws:
+        yield f"An outage spoiled {count(result.discarded_draws, 'call')}: repeated, and not scored."
 
 
 def _cut_off(result: Measured) -> Iterator[str]:

@@ -84,6 +84,7 @@ class Measured(View):
     cases: int
     errored_draws: int
     unscored_draws: int
+    discarded_draws: int = Field(0, description="Spoiled by an outage, on any side, and drawn again")
     cut_off_draws: int = Field(0, description="Outputs that ended at the token limit")
     scorers: dict[str, float]
     tags: dict[str, float]

@@ -31,11 +31,11 @@ class Lab:
         for repo in repos.values():
             repo["gateway"] = {"openai": "lab", "anthropic": "claude"}
             repo["http"] = [{"url": self.fake.url, "external": True}]  # it can stand in for an app
-        stores = {}
+        settings, stores = {"providers": providers, "repos": repos, "outage_seconds": 2}, {}
         if postgres:
             redis = stack.enter_context(Redis())
             stores = {"redis_url": redis.url, "database_url": postgres.new_database(), "workers": 2}
-        deployment = Deployment(folder / "service", {"providers": providers, "repos": repos}, **stores)
+        deployment = Deployment(folder / "service", settings, **stores)
         self.service = stack.enter_context(deployment)
 
     def project(self, name=None):

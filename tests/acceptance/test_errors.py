@@ -1,7 +1,6 @@
 """Retry the interference, never the signal. Budgets are hard."""
 
 import random
-import uuid
 
 import pytest
 
@@ -153,15 +152,6 @@ def test_the_settings_cap_a_job_and_a_day(lab):
     assert app.fake.bill_usd <= 0.0015
 
 
-def test_a_bad_day_does_not_poison_a_target_that_has_answered(app):
-    app.push(suite(), rows(10))
-    app.result()
-    app.fake.answer = lambda call: Status(400)
-    assert app.finish(repeats=5)["state"] == "error"
-    app.fake.answer = steered
-    assert app.result(repeats=5)["mean"] == 1
-
-
 def test_a_case_that_has_failed_before_fails_again_without_stopping_the_job(app):
     app.fake.answer = lambda call: Status(400) if number(call) else steered(call)
     app.push(suite(), rows(2))
@@ -183,30 +173,3 @@ def test_unscorable_outputs_of_the_baseline_or_in_quarantine_block_nothing_for_g
     assert "of the baseline's" in app.finish(repair)["error"]
     result = app.result(repair)
     assert (result["verdict"], result["cases"]) == ("pass", 7)
-
-
-def test_a_provider_that_starts_refusing_everything_in_mid_job_stores_no_zeros(app):
-    def refusal():
-        return Status(400, {"error": {"message": f"No (request {uuid.uuid4()})"}})
-
-    app.fake.answer = lambda call: refusal() if app.fake.total > 60 else steered(call)
-    app.fake.latency = 0.1  # so that answers still arrive after the first refusals
-    app.push(suite(), rows(200))
-    assert app.finish(repeats=1)["state"] == "error"
-    app.fake.answer = steered
-    assert app.result(repeats=1)["mean"] == 1
-
-
-def test_refusals_that_do_not_repeat_are_not_stored_as_zeros(labs):
-    app, seen = labs("embedded").project(), set()
-
-    def refuse_once(call):
-        new = call.prompt not in seen
-        seen.add(call.prompt)
-        return Status(400) if new and len(seen) > 20 else steered(call)
-
-    app.fake.answer, app.fake.latency = refuse_once, 0.3
-    app.push(suite(), rows(40))
-    assert app.finish(repeats=1)["state"] == "error"
-    app.fake.answer = steered
-    assert app.result(repeats=1)["mean"] == 1

@@ -6,7 +6,7 @@ from pathlib import Path
 import yaml
 
 from runner.settings import load_settings
-from workers.shift import DRAIN_SECONDS
+from workers.job import DRAIN_SECONDS
 
 ROOT = Path(__file__).parents[2]
 SETTINGS = ROOT / "config/fairdraw.toml"

@@ -13,6 +13,7 @@ down_revision = "0001"
 
 def upgrade() -> None:
     _add_retention()
+    _add_discarded()
     _add_counted()
     _add_estimated_cost()
 
@@ -27,6 +28,10 @@ def _add_retention() -> None:
     )
     keys = "SELECT key FROM requests UNION SELECT key FROM checks UNION SELECT id FROM blobs"
     op.execute(text(f"INSERT INTO last_used SELECT key, :now FROM ({keys}) AS k").bindparams(now=time.time()))
+
+
+def _add_discarded() -> None:
+    op.add_column("jobs", Column("discarded", BigInteger, nullable=False, server_default="0"))
 
 
 def _add_counted() -> None:
