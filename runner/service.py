@@ -9,6 +9,7 @@ from typing import Self
 
 from runner.errors import BadInput, NotFound
 from runner.git.repository import Repository
+from runner.ledger import environments
 from runner.ledger.blobs import digest
 from runner.ledger.database import Database
 from runner.ledger.migrate import migrate
@@ -72,6 +73,14 @@ class Service:
         if configured is None:
             raise NotFound(f"there is no repository {repo!r} in the service settings")
         return configured
+
+    def note_environment(self, repo: str) -> int | None:
+        """In a process that runs code: record which values of `pass_env` that code gets."""
+        settings = self.repo_settings(repo)
+        if not settings.run_code:
+            return None
+        environments.note(self.db, repo, environment := settings.environment())
+        return environment
 
     def repository(self, repo: str) -> Repository | None:
         """None for a local folder outside git."""

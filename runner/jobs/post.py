@@ -64,7 +64,13 @@ def post_job(
             revision.policy.gate_key,
             reference,
         )
-        content = (revision.sha, planner.repeats(request), planner.epoch, standing)
+        content = (
+            revision.sha,
+            planner.repeats(request),
+            planner.epoch,
+            standing,
+            *planner.environments.in_keys,
+        )
     identity = key_of(request.kind, request.repo, revision.path, pr, content)
     return submit(Posting(planner, identity, budget, lambda: plan or planner.plan(request), pr, bool(tick)))
 

@@ -13,15 +13,15 @@ _AGAIN = "-again"
 
 
 def draw_key(
-    repo: str, epoch: int, case: str, request: Mapping[str, Any], code: tuple[str, str] | None
+    repo: str, epoch: int, case: str, request: Mapping[str, Any], code: tuple[object, ...] | None
 ) -> str:
-    """`code` is the snapshot of the target's sources and the folder that it runs in."""
+    """`code` is the snapshot of the sources, the folder that they run in, and any changed `pass_env`."""
     ordered = [orjson.dumps(request[part]).decode() for part in _ORDERED if part in request]
     return key_of("draw", repo, epoch, case, request, code, ordered)
 
 
-def check_key(identity: Mapping[str, Any]) -> str:
-    return key_of("check", identity)
+def check_key(identity: Mapping[str, Any], *environment: int) -> str:
+    return key_of("check", identity, *environment)
 
 
 def second_opinion(check: str) -> str:

@@ -87,6 +87,7 @@ class Plan:
     old_builds: dict[str, str] = field(default_factory=dict)  # of the judges that a rescore is held against
     labels: list[bool] = field(default_factory=list)  # people's, in a calibration
     notes: list[str] = field(default_factory=list)
+    environment: float | None = None  # stands for the values of `pass_env` that its code must get
 
     @property
     def window(self) -> int:

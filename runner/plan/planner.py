@@ -8,7 +8,7 @@ from typing import Any
 import orjson
 
 from runner.errors import BadInput
-from runner.ledger import audit, blobs, builds, draws, jobs
+from runner.ledger import audit, blobs, builds, draws, environments, jobs
 from runner.ledger.database import storable, to_json
 from runner.ledger.jobs import JobRow
 from runner.plan import model as plans
@@ -33,10 +33,13 @@ class Planner:
     def __init__(self, service: Service, revision: Revision) -> None:
         self.service, self.revision = service, revision
         self.settings = service.repo_settings(revision.repo)
+        if self.settings.own_machine or not service.settings.redis_url:  # this process is also the worker
+            service.note_environment(revision.repo)
         with service.db.read() as tx:
+            self.environments = environments.known(tx, revision.repo)
             self.epoch = audit.epochs_started(tx, revision.repo)
             self.reference = audit.latest(tx, revision.repo, "reference", revision.path)
-        self.sides = Sides(revision, self.epoch, self.settings)
+        self.sides = Sides(revision, self.epoch, self.environments.in_keys, self.settings)
         self._working: dict[str | None, tuple[Version | None, str | None]] = {}
 
     def repeats(self, request: JobRequest) -> int:
@@ -52,10 +55,13 @@ class Planner:
 
     def plan(self, request: JobRequest) -> Plan:
         if request.kind == "evaluate":
-            return self._evaluation(request)
-        if request.kind == "noise_floor":
-            return self._noise_floor(self.repeats(request))
-        return self._rescore(request.outputs_of)
+            plan = self._evaluation(request)
+        elif request.kind == "noise_floor":
+            plan = self._noise_floor(self.repeats(request))
+        else:
+            plan = self._rescore(request.outputs_of)
+        plan.environment = self.environments.latest if self.sides.run_code else None
+        return plan
 
     def _evaluation(self, request: JobRequest) -> Plan:
         plan, cases = self._candidate("evaluate", self.repeats(request))

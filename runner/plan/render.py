@@ -25,12 +25,13 @@ MOST_RENDERED = 1 << 30
 class Sides:
     """Renders the sides of one plan, and holds what workers will need of them."""
 
-    def __init__(self, revision: Revision, epoch: int, access: Access) -> None:
+    def __init__(self, revision: Revision, epoch: int, environment: tuple[int, ...], access: Access) -> None:
         repo, suite = revision.repo, revision.path
         self.versions = Versions(revision.own)
         self.requests: dict[str, tuple[str, str]] = {}  # key -> case, JSON
         self.checks: dict[str, tuple[str, str]] = {}  # key -> scorer's name, JSON
         self._repo, self._suite, self._epoch, self._access = repo, suite, epoch, access
+        self._environment = environment  # part of the keys of all that runs code
         self._folder = suite.rpartition("/")[0]
         self._panels: dict[Panel, int] = {}
         self._constant: dict[int, tuple[Scorer, str]] = {}
@@ -40,6 +41,10 @@ class Sides:
     @property
     def panels(self) -> list[Panel]:
         return list(self._panels)
+
+    @property
+    def run_code(self) -> bool:
+        return bool(self._snapshots)
 
     def own(
         self, version: Version, also: Sequence[Case] = (), *, strict: bool = True
@@ -94,7 +99,8 @@ class Sides:
             self._access.check_code()
             self._snapshots.add(bound.snapshot or "")
         identity = bound.identity()
-        key = keys.check_key(identity)
+        environment = self._environment if isinstance(bound, PythonScorer) else ()
+        key = keys.check_key(identity, *environment)
         if key not in self.checks:
             self.checks[key] = (scorer.name or scorer.type, self._counted(identity))
         if bound is scorer:
@@ -127,7 +133,8 @@ class Sides:
         request = version.target.request(render, fields)
         version.target.check_allowed(self._access, request)
         folder = self._folder if version.folder is None else version.folder
-        code = (version.snapshot, folder) if version.snapshot else None
+        environment = self._environment if version.target.runs_code else ()
+        code = (version.snapshot, folder, *environment) if version.snapshot else None
         key = keys.draw_key(self._repo, self._epoch, case, request, code)
         if key not in self.requests:
             self.requests[key] = (case, self._counted(request))

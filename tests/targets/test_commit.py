@@ -1,13 +1,17 @@
 """What runs is the commit: its modules, its dependencies and one set of variables for both sides."""
 
+import sqlite3
 import sys
 import sysconfig
 import venv
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from pathlib import Path
 
 import pytest
 
+from tests.support.project import files, rows, suite
+from tests.support.repos import ScratchRepo
+from tests.support.service import cli, write_settings
 from workers.errors import Halt
 from workers.targets.settings import Access
 
@@ -118,3 +122,49 @@ async def test_without_setup_a_changed_dependency_must_be_installed(
     with pytest.raises(Halt, match=f"{name} asks for {refused}.*`setup`") if refused else nullcontext():
         async with opening:
             pass
+
+
+COUNTED = """
+import os
+def answer(case):
+    print(os.environ["MODE"], file=open(%r, "a"))
+    return os.environ["MODE"]
+def score(output, case):
+    return output["text"] == os.environ["MODE"]
+"""
+
+
+@pytest.fixture
+def counted(tmp_path):
+    """A repository whose app notes the mode of each call, and a function that takes the notes."""
+    repo, log = ScratchRepo(tmp_path / "repo"), tmp_path / "calls"
+    scorers = [{"type": "python", "function": "app:score"}]
+    described = suite(target={"python": "app:answer"}, scorers=scorers, repeats=1)
+    repo.commit(files(described, rows(1)) | {"app.py": COUNTED % str(log), "requirements.txt": ""})
+
+    def calls():
+        made = log.read_text().split() if log.exists() else []
+        log.write_text("")
+        return made
+
+    return repo, calls
+
+
+def test_a_changed_variable_draws_both_sides_and_a_new_key_neither(counted, tmp_path):
+    repo, calls = counted
+    local = {"url": ".", "pass_env": ["MODE", "INDEX_TOKEN", "DATABASE_URL"]}
+    config = write_settings(tmp_path / "settings.toml", {"repos": {"local": local}})
+
+    def run(mode, secret):
+        env = {"MODE": mode, "INDEX_TOKEN": secret, "DATABASE_URL": f"postgresql://app:{secret}@db/shop"}
+        ran = cli("run", "--json", cwd=repo.path, env=env | {"FAIRDRAW_CONFIG": config})
+        return ran.json["error"] or ran.json["result"]["mean"], calls()
+
+    assert run("old", "first-one") == (1, ["old"])
+    with closing(sqlite3.connect(repo.path / ".fairdraw/ledger.db")) as ledger, ledger:
+        ledger.execute("delete from marks")  # as in a ledger from before environments were noted
+    assert run("old", "second-one") == (1, [])
+    repo.branch("edit", "main")
+    repo.commit({"helper.py": ""})
+    assert run("new", "second-one") == (1, ["new", "new"])
+    assert run("old", "third-one") == (1, ["old"])
