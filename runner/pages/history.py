@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 
-from runner.reports.charts import Z95, Axis
+from runner.reports.html import Z95, Axis
 from runner.views.suites import DaySpend, SeriesPoint
 
 MOST_DOTS = 80

@@ -1,15 +1,22 @@
-"""The report as one self-contained page, and the template environment that it shares with the pages."""
+"""The report as one self-contained page, and the templates and chart axes that the pages share."""
 
 import base64
 import hashlib
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from runner.reports import charts, wording
+from runner.reports import wording
 from runner.reports.parts import Report, excerpts
 from runner.reports.text import clip, visible
+from runner.views.base import Interval
+from runner.views.results import EvaluationResult
+
+Z95 = 1.96
 
 
 def to_html(report: Report) -> str:
@@ -31,9 +38,8 @@ def environment(*packages: str) -> Environment:
     style = "".join(loader.get_source(made, "style.css")[0] for loader in loaders)
     policy = f"default-src 'none'; style-src {source_hash(style)}; img-src data:; base-uri 'none'"
     made.filters["clip"] = clip
-    made.globals.update(
-        say=wording, charts=charts, excerpts=excerpts, stylesheet=Markup(style), policy=policy
-    )
+    made.globals.update(say=wording, Axis=Axis, noise_picture=noise_picture, excerpts=excerpts)
+    made.globals.update(stylesheet=Markup(style), policy=policy)
     return made
 
 
@@ -44,3 +50,76 @@ def source_hash(source: str) -> str:
 
 def _shown(value: Any) -> Any:
     return visible(value) if type(value) is str else value
+
+
+@dataclass(frozen=True, slots=True)
+class Axis:
+    """Positions are percentages, so that labels keep their size on a phone."""
+
+    low: float
+    high: float
+    step: float
+
+    @classmethod
+    def covering(cls, values: Sequence[float], least_span: float = 0.01) -> "Axis":
+        """The axis with round ends and about five steps that holds all the values."""
+        low, high = min(values), max(values)
+        if high - low < least_span:
+            low, high = (low - least_span, high) if high >= 1 else (low, low + least_span)
+        rough = (high - low) / 5
+        unit = 10.0 ** math.floor(math.log10(rough))
+        step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= rough)
+        return cls(math.floor(round(low / step, 6)) * step, math.ceil(round(high / step, 6)) * step, step)
+
+    def at(self, value: float) -> float:
+        return round(100 * (value - self.low) / (self.high - self.low), 2)
+
+    def down(self, value: float) -> float:
+        """From the top, as SVG counts."""
+        return round(100 - self.at(value), 2)
+
+    def ticks(self, sign: str = "") -> list[tuple[float, str]]:
+        digits = 0 if self.step >= 1 else max(2, -math.floor(math.log10(self.step) + 1e-9))
+        values = [self.low + n * self.step for n in range(round((self.high - self.low) / self.step) + 1)]
+        return [(self.at(v), f"{v:{sign}z.{digits}f}" if round(v, digits) else "0") for v in values]
+
+
+@dataclass(frozen=True, slots=True)
+class Whisker:
+    label: str
+    value: float
+    interval: Interval
+
+
+@dataclass(frozen=True, slots=True)
+class NoisePicture:
+    """Differences and their intervals around zero; with nothing to compare, the mean by the threshold."""
+
+    axis: Axis
+    whiskers: list[Whisker]
+    relative: bool
+    mark: float  # zero, or the threshold
+    noise: float | None  # how far one run strays from the mean, 95% of the time
+    detectable_drop: float | None
+    passed: bool
+
+
+def noise_picture(result: EvaluationResult) -> NoisePicture | None:
+    against = {"baseline": result.baseline, "reference": result.reference}
+    whiskers = [
+        Whisker(f"against the {name}", other.delta, other.interval)
+        for name, other in against.items()
+        if other and other.delta is not None and other.interval
+    ]
+    if whiskers:
+        noise = Z95 * result.noise_floor.sd if result.noise_floor else None
+        ends = [end for whisker in whiskers for end in whisker.interval]
+        reach = max(noise or 0, 0.005)
+        axis = Axis.covering([*ends, -reach, reach, -(result.detectable_drop or 0)])
+        return NoisePicture(axis, whiskers, True, 0, noise, result.detectable_drop, result.verdict == "pass")
+    if result.threshold is None:
+        return None
+    axis = Axis.covering([*result.interval, result.threshold])
+    return NoisePicture(
+        axis, [Whisker("mean", result.mean, result.interval)], False, result.threshold, None, None, False
+    )
