@@ -58,6 +58,8 @@ async def background(
         stack.push_async_callback(running.queue.close)
         worker = recorder = None
         if work:
+            for repo in () if only_job else settings.repos:
+                await asyncio.to_thread(service.note_environment, repo)
             limit = concurrency or settings.worker_concurrency
             pool = Providers(service.providers, redis_url=settings.redis_url, concurrency=limit)
             providers = await stack.enter_async_context(pool)

@@ -74,13 +74,11 @@ class Service:
             raise NotFound(f"there is no repository {repo!r} in the service settings")
         return configured
 
-    def note_environment(self, repo: str) -> int | None:
+    def note_environment(self, repo: str) -> None:
         """In a process that runs code: record which values of `pass_env` that code gets."""
         settings = self.repo_settings(repo)
-        if not settings.run_code:
-            return None
-        environments.note(self.db, repo, environment := settings.environment())
-        return environment
+        if settings.run_code:
+            environments.note(self.db, repo, settings.environment())
 
     def repository(self, repo: str) -> Repository | None:
         """None for a local folder outside git."""

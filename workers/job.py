@@ -60,6 +60,7 @@ class JobRunner:
             access=spec.access,
             sha=None,
             snapshot=None,
+            environment=spec.environment,
             folder=spec.folder,
             files=worker.ledger.files,
             data_dir=worker.data_dir,

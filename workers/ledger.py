@@ -45,6 +45,7 @@ class JobSpec:
     folder: str
     models: list[str]
     sides: dict[str, SideSpec]
+    environment: float | None = None  # `Access.environment()` as it was when the job was planned
 
 
 @dataclass(slots=True)

@@ -20,7 +20,7 @@ from workers.ledger import Batch, BatchWrites, DrawRow, JobSpec, ScoreRow, Task
 from workers.outages import Attempt, CallResult, Controls, OutageDetector, TaskPool, any_works
 from workers.providers.reply import Reply
 from workers.redaction import redact
-from workers.targets.base import Drawn, Request, Target, TargetContext
+from workers.targets.base import Code, Drawn, Request, Target, TargetContext
 from workers.targets.registry import target_for
 
 T = TypeVar("T")
@@ -188,19 +188,20 @@ class Executor:
 
     async def _open_target(self, name: str) -> Target:
         side = self._spec.sides[name]
-        context = replace(self._context, sha=side.sha, snapshot=side.snapshot, folder=side.folder)
+        compared = side.compared_with and self._spec.sides[side.compared_with].snapshot
+        context = replace(
+            self._context, sha=side.sha, snapshot=side.snapshot, compared=compared, folder=side.folder
+        )
         target = self._targets[name] = await self._open(name, lambda: target_for(side.target).open(context))
-        self.target_concurrency = max(self.target_concurrency, target.lanes)
+        self.target_concurrency = max(self.target_concurrency, target.concurrency)
         return target
 
     async def run_function(self, function: UserFunction, arguments: list[Any]) -> Any:
-        from workers.targets.function import open_function  # most jobs start no process, and skip its import
+        from workers.targets.children.pool import open_pool  # most jobs start no process, and skip it
 
         def opener() -> AbstractAsyncContextManager[Any]:
-            context = replace(self._context, snapshot=function.snapshot)
-            return open_function(
-                function.name, setup=function.setup, timeout=function.timeout, context=context
-            )
+            code = Code(function.name, function.setup, function.timeout)
+            return open_pool(code, replace(self._context, snapshot=function.snapshot))
 
         processes = await self._open(function, opener)
         return await processes.call(*arguments)

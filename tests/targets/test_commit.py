@@ -168,3 +168,6 @@ def test_a_changed_variable_draws_both_sides_and_a_new_key_neither(counted, tmp_
     repo.commit({"helper.py": ""})
     assert run("new", "second-one") == (1, ["new", "new"])
     assert run("old", "third-one") == (1, ["old"])
+    repo.commit({"requirements.txt": "not-installed==2"})
+    problem, made = run("old", "third-one")
+    assert ("asks for not-installed==2" in problem, made) == (True, [])

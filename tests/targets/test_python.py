@@ -7,8 +7,9 @@ import pytest
 
 from workers.errors import CaseFailed, Halt
 from workers.targets import retries
+from workers.targets.base import Code
 from workers.targets.children import child
-from workers.targets.function import open_function
+from workers.targets.children.pool import open_pool
 from workers.targets.registry import target_for
 from workers.targets.settings import Access
 
@@ -176,7 +177,7 @@ async def test_code_needs_permission(bench):
 async def test_a_scoring_function_gets_its_arguments(bench):
     async with (
         bench.context({"checks.py": "score = lambda a, b: float(a) / b"}) as context,
-        open_function("checks:score", setup=None, timeout=30, context=context) as function,
+        open_pool(Code("checks:score", None, 30), context) as function,
     ):
         assert await function.call(1, 4) == 0.25
         assert math.isnan(await function.call("nan", 1))

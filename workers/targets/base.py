@@ -50,6 +50,7 @@ class TargetContext:
     sha: str | None
     snapshot: str | None
     compared: str | None = None  # the snapshot of the commit that this one is compared with
+    environment: float | None = None  # what `access.environment()` must be, if the job's keys rest on it
     folder: str  # the suite's folder inside the snapshot
     files: Callable[[str], Iterator[SourceFile]]  # blocks
     data_dir: Path
@@ -73,7 +74,7 @@ class Code(NamedTuple):
 
 class Target(Protocol):
     @property
-    def lanes(self) -> int:
+    def concurrency(self) -> int:
         """How many draws are worth having in flight."""
 
     async def draw(self, request: Request) -> Drawn:

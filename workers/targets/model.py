@@ -119,7 +119,7 @@ def _parsed(value: Any, shape: type, option: str) -> Any:
 @dataclass(slots=True)
 class _Model:
     caller: "Caller"
-    lanes: int
+    concurrency: int
 
     async def draw(self, request: Request) -> Drawn:
         chat = request.copy()

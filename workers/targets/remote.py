@@ -31,7 +31,7 @@ _COMMIT = re.compile(r"(?<![0-9a-f])[0-9a-f]{7,64}(?![0-9a-f])")
 
 class Deployment:
     def __init__(self, spec: AppSpec, version_path: str | None, context: TargetContext) -> None:
-        self.lanes = spec.concurrency
+        self.concurrency = spec.concurrency
         self._context = context
         self._seats = asyncio.Semaphore(spec.concurrency)
         self._version_path = version_path

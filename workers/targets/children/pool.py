@@ -25,7 +25,7 @@ _QUICK_DRAWS = 6  # a child that does this many in a tick is not waiting for any
 
 class Pool:
     def __init__(self, program: Program, most: int, context: TargetContext) -> None:
-        self.lanes = most
+        self.concurrency = most
         self._program = program
         self._context = context
         self._children = [Child(program)]
@@ -81,14 +81,14 @@ class Pool:
             self._asking -= 1
 
     def _plan_growth(self) -> None:
-        if not self._tick and len(self._children) < min(self._asking, self.lanes):
+        if not self._tick and len(self._children) < min(self._asking, self.concurrency):
             self._answered = 0
             self._tick = asyncio.get_running_loop().call_later(_TICK_SECONDS, self._grow)
 
     def _grow(self) -> None:
         size = len(self._children)
         if self._answered < _QUICK_DRAWS * size and not any(child.starting for child in self._children):
-            for _ in range(min(2 * size, self._asking, self.lanes) - size):
+            for _ in range(min(2 * size, self._asking, self.concurrency) - size):
                 self._children.append(Child(self._program))
                 self._idle.append(self._children[-1])
                 self._seats.release()
@@ -103,6 +103,12 @@ async def open_pool(code: Code, context: TargetContext) -> AsyncIterator[Pool]:
         context.access.check_hidden(context.data_dir)
     except ValueError as error:
         raise Halt("account", str(error)) from None
+    if context.environment not in (None, context.access.environment()):
+        raise Halt(
+            "account",
+            "this worker's values for `pass_env` are not those that the job began with. Restart the workers "
+            "if theirs differ, then run it again",
+        )
     async with AsyncExitStack() as stack:
         # Not under data_dir, which is often inside the repository: tools look upwards for their files.
         folder = tempfile.TemporaryDirectory(prefix="fairdraw-", ignore_cleanup_errors=True)
