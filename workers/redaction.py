@@ -27,6 +27,9 @@ _SETTING_NAME = re.compile(
     r"|(sort|cache|partition|routing|primary|prompt|project)_key)$",
     re.IGNORECASE,
 )
+_IDENTIFIER_NAME = re.compile(
+    r"(?<![a-z])(id|sha|commit|bucket|index|(python)?path|dir|file)$", re.IGNORECASE
+)
 _KNOWN_KEY = re.compile(r"\b(?:sk[-_]|gh[ps]_|hf_|xox[bp]-|AKIA|ASIA|AIza|eyJ)[\w.-]{12,}")
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^\s,]+)@")
 _PAIR = re.compile(r"""([\w-]+)(?:"\s*:|\s*=)\s*(?:"([^"]*)"|'([^']*)'|([^\s&;]+))""")
@@ -99,7 +102,7 @@ def _random_parts(name: str, value: str) -> Iterable[str]:
     """A secret may have any name, so all that does not read like words is taken for one."""
     if _URL_HOST.match(value):
         parts = re.split(r"[\s/?&=:#]", _URL_HOST.sub(r"\1", value))
-    elif _SETTING_NAME.search(name) or name.upper().endswith("_ID"):
+    elif _SETTING_NAME.search(name) or _IDENTIFIER_NAME.search(name):
         parts = []
     else:
         parts = re.findall(r'[^\s"]+', value)

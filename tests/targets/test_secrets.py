@@ -69,6 +69,7 @@ def test_harmless_values_stay():
         "STAGE": "production",
         "LLM": "meta-llama/Llama-3.1-70B-Instruct",
         "MAX_TOKENS": "100000",
+        "BUCKET": "acme-docs-7f3a9c2b",
         "AUTH_MODE": "managed",
         "ASSISTANT_ID": "asst_9fK2mQ8xLp4Zr7Tn",
         "SEARCH_URL": "https://a1b2c3d4e5.search.test:9200/products?limit=10",

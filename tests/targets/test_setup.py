@@ -38,3 +38,13 @@ async def test_a_failed_setup_halts_with_its_output_and_is_not_kept(bench, tmp_p
     ready.touch()
     async with bench.python("answer = len", setup=setup) as app:
         assert await app.text() == "0"
+
+
+async def test_setup_runs_again_for_a_changed_variable_but_not_for_a_new_key(bench, monkeypatch):
+    bench.allow(pass_env=["CORPUS", "INDEX_TOKEN"])
+    code, setup = "answer = lambda _: open('made').read().strip()", "echo $CORPUS$INDEX_TOKEN > made"
+    for corpus, token, made in [("a", "1", "a1"), ("a", "2", "a1"), ("b", "2", "b2")]:
+        monkeypatch.setenv("CORPUS", corpus)
+        monkeypatch.setenv("INDEX_TOKEN", token)
+        async with bench.python(code, setup=setup) as app:
+            assert await app.text() == made

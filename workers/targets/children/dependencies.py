@@ -78,7 +78,14 @@ def _inputs(
         for path in sorted(app.checkout.rglob("*"))
         if any(map(PurePosixPath(path.relative_to(app.checkout)).match, patterns)) and path.is_file()
     ]
-    inputs = (setup, context.folder, os.path.realpath(app.python()), app.user, locks)
+    inputs = (
+        setup,
+        context.folder,
+        os.path.realpath(app.python()),
+        app.user,
+        context.access.environment(),
+        locks,
+    )
     return locks, hashlib.sha256(repr(inputs).encode()).hexdigest()[:24]
 
 
