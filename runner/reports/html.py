@@ -11,7 +11,7 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from runner.reports import wording
-from runner.reports.parts import Report, excerpts
+from runner.reports.model import Report
 from runner.reports.text import clip, visible
 from runner.views.base import Interval
 from runner.views.results import EvaluationResult
@@ -38,8 +38,9 @@ def environment(*packages: str) -> Environment:
     style = "".join(loader.get_source(made, "style.css")[0] for loader in loaders)
     policy = f"default-src 'none'; style-src {source_hash(style)}; img-src data:; base-uri 'none'"
     made.filters["clip"] = clip
-    made.globals.update(say=wording, Axis=Axis, noise_picture=noise_picture, excerpts=excerpts)
-    made.globals.update(stylesheet=Markup(style), policy=policy)
+    made.globals.update(
+        say=wording, Axis=Axis, noise_picture=noise_picture, stylesheet=Markup(style), policy=policy
+    )
     return made
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from runner.reports import wording
-from runner.reports.parts import Report, excerpts
+from runner.reports.model import Report
 from runner.reports.terminal import report_text
 from runner.reports.text import plain, visible
 from runner.views.jobs import CaseDiff
@@ -42,7 +42,7 @@ def _add_case(suite: Element, case: CaseDiff, red: bool) -> None:
         return  # most cases: their outputs would only swell the file
     outcome = "skipped" if case.quarantined else "failure" if red and failing else None
     message = wording.standing(case)
-    details = [f"{label}: {text}" for label, text in [("Input", case.label), *excerpts(case)]]
+    details = [f"{label}: {text}" for label, text in [("Input", case.label), *wording.excerpts(case)]]
     _conclude(test, outcome, message, "\n".join([message, *details]))
 
 

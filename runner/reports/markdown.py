@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from urllib.parse import quote
 
 from runner.reports import wording
-from runner.reports.parts import Report, Table, excerpts
+from runner.reports.model import Report
+from runner.reports.sections import Table
 from runner.reports.text import one_line
 from runner.views.jobs import CaseDiff
 
@@ -84,6 +85,6 @@ def _case(case: CaseDiff) -> str:
         textwrap.fill(
             one_line(text, LINE_LENGTH), 96, initial_indent=f"    {label:8}", subsequent_indent=" " * 12
         )
-        for label, text in [("Input", case.label.strip() or "(empty)"), *excerpts(case)]
+        for label, text in [("Input", case.label.strip() or "(empty)"), *wording.excerpts(case)]
     ]
     return f"**Case {_inert(case.case, CELL_LENGTH)}**: {wording.standing(case)}\n\n" + "\n".join(rows)

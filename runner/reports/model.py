@@ -1,9 +1,10 @@
 """The one model behind every report format, for every kind and state of job."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from runner.reports import sections, wording
-from runner.reports.parts import Report, Section
+from runner.reports.sections import Section
 from runner.reports.wording import count, dollars, score
 from runner.views.jobs import CaseDiff, CaseFilter, Diff, Job
 from runner.views.results import (
@@ -14,8 +15,6 @@ from runner.views.results import (
     FloorResult,
     RescoreResult,
 )
-
-__all__ = ["DIFF_LIMIT", "Report", "build_report", "diff_filter"]
 
 DIFF_LIMIT = 100
 WORST_SHOWN = 10
@@ -28,6 +27,19 @@ _ESTIMATED = (
     "The cost is an estimate: a model has no known price, or the usage of some calls was never reported. "
     "To give a model its price, set `prices` for its provider in the settings."
 )
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    job: Job
+    title: str
+    status: str
+    tone: wording.Tone
+    reason: str
+    changes: Changes | None
+    sections: Sequence[Section]
+    red: bool  # the verdict stops a merge
+    link: str | None
 
 
 def diff_filter(job: Job) -> CaseFilter | None:
@@ -85,10 +97,10 @@ def _reason(job: Job) -> str:
         case RescoreResult(instrument_offset=None):
             return "The stored outputs were scored; they have no earlier scores to compare with."
         case RescoreResult(instrument_offset=offset):
-            return f"The new instrument moves the same outputs' mean by {wording.signed(offset)}."
+            return f"The new scoring set-up moves the same outputs' mean by {wording.signed(offset)}."
         case CalibrationResult(scorer=scorer, rows=rows):
             return f"The judge {scorer} was compared with {count(rows, 'labelled output')}."
-    progress = f"{job.progress.done:,} of {count(job.progress.total, 'draw')} done"
+    progress = f"{job.progress.done:,} of {count(job.progress.total, 'output')} done"
     if job.state in ("queued", "running"):
         return f"{progress}. Scores appear when the job ends."
     return job.error or f"The job stopped with {progress}, and has no score."
@@ -110,8 +122,10 @@ def _sections(job: Job, diff: Diff | None) -> Iterator[Section]:
             yield sections.sensitivity(result)
             yield sections.unstable(result)
         case RescoreResult():
-            old = [] if result.old_mean is None else [f"The old instrument gave {score(result.old_mean)}."]
-            yield sections.scores(result, "New instrument", {}, old)
+            old = (
+                [] if result.old_mean is None else [f"The old scoring set-up gave {score(result.old_mean)}."]
+            )
+            yield sections.scores(result, "New scoring set-up", {}, old)
             yield sections.instrument(result.instrument_change)
             yield _worst(job, diff)
         case CalibrationResult():
@@ -149,7 +163,7 @@ def _cost(job: Job) -> Section:
     line = f"{calls}; the cost is unknown, as a model has no price." if job.cost_usd is None else spent
     if job.reused_draws:
         saved = f", which saved {dollars(job.saved_usd)}" if job.saved_usd else ""
-        line += f" Reused {count(job.reused_draws, 'stored draw')}{saved}."
+        line += f" Reused {count(job.reused_draws, 'stored output')}{saved}."
     estimated = [_ESTIMATED] if job.cost_estimated and job.cost_usd is not None else []
     advice = [_RAISING_A_BUDGET] if job.state == "over_budget" else []
     return Section("cost", "Cost", lines=[line, *estimated, *advice])

@@ -1,9 +1,10 @@
-"""The sections that each kind of result contributes to its report."""
+"""The sections of a report. Their text is raw: each format escapes it in its own way."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
-from runner.reports.parts import Section, Table
 from runner.reports.wording import can_miss, count, moment, percent, score, short, signed, signed_span, span
+from runner.views.jobs import CaseDiff
 from runner.views.results import (
     CalibrationResult,
     Comparison,
@@ -20,6 +21,23 @@ ROWS_SHOWN = 20
 UNSTABLE_SHOWN = 10
 
 
+@dataclass(frozen=True, slots=True)
+class Table:
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    figures: Sequence[int] = ()  # the columns that hold numbers
+    of_cases: bool = False  # the first column holds case ids
+
+
+@dataclass(frozen=True, slots=True)
+class Section:
+    key: str
+    title: str
+    table: Table | None = None
+    cases: Sequence[CaseDiff] = ()
+    lines: Sequence[str] = ()
+
+
 def _listing(
     key: str, title: str, table: Table, total: int | None = None, lines: Sequence[str] = ()
 ) -> Section:
@@ -27,7 +45,7 @@ def _listing(
     rows = table.rows[:ROWS_SHOWN]
     hidden = (total or len(table.rows)) - len(rows)
     more = [f"And {hidden:,} more."] if hidden else []
-    shown = Table(table.header, rows, table.figures, table.of_cases) if rows else None
+    shown = replace(table, rows=rows) if rows else None
     return Section(key, title, shown, lines=[*more, *lines])
 
 
@@ -76,7 +94,7 @@ def _cut_off(result: Measured) -> Iterator[str]:
 
 
 def _evidence(result: Measured) -> str:
-    faults = {"errored draw": result.errored_draws, "unscored draw": result.unscored_draws}
+    faults = {"error": result.errored_draws, "unscored output": result.unscored_draws}
     parts = [count(result.cases, "case"), count(result.repeats, "repeat")]
     return ", ".join(parts + [count(number, noun) for noun, number in faults.items() if number]) + "."
 
@@ -85,6 +103,12 @@ def gate_lines(result: EvaluationResult) -> Iterator[str]:
     gate = {"threshold": result.threshold, "tolerance": result.tolerance}
     if terms := [f"{name} {score(value)}" for name, value in gate.items() if value is not None]:
         yield f"Gate: {', '.join(terms)}."
+    interval = result.baseline and result.baseline.interval
+    if result.verdict == "pass" and interval and interval[1] < 0:
+        yield (
+            "The drop is more than repeats vary by, but the gate allows it: any edit makes some cases "
+            "better and others worse, and a drop under the tolerance can pass."
+        )
     if result.noise_floor:
         yield _floor_line(result.noise_floor)
     if result.added_cases or result.removed_cases:
@@ -92,7 +116,7 @@ def gate_lines(result: EvaluationResult) -> Iterator[str]:
     decided = result.decided
     if (score(decided.mean), decided.repeats) != (score(result.mean), result.repeats):
         evidence = f"a mean of {score(decided.mean)} over {count(decided.repeats, 'repeat')}"
-        yield f"The verdict was decided on {evidence}. Later draws move the mean, never the verdict."
+        yield f"The verdict was decided on {evidence}. Later outputs move the mean, never the verdict."
 
 
 def _floor_line(floor: FloorSummary) -> str:
@@ -109,10 +133,10 @@ def instrument(change: InstrumentChange | None) -> Section:
     if change and change.offset is not None:
         interval = f" (95% interval {signed_span(change.interval)})" if change.interval else ""
         lines.append(
-            f"The new instrument moves the same outputs' mean by {signed(change.offset)}{interval}; "
+            f"The new scoring set-up moves the same outputs' mean by {signed(change.offset)}{interval}; "
             f"the two disagree on {count(change.disagreements, 'case')}."
         )
-    return Section("instrument", "Instrument change", lines=lines)
+    return Section("instrument", "Changed scoring set-up", lines=lines)
 
 
 def override(result: EvaluationResult) -> Section:

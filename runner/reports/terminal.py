@@ -8,7 +8,8 @@ from typing import NamedTuple
 from rich.cells import cell_len
 
 from runner.reports import wording
-from runner.reports.parts import Report, Section, Table, excerpts
+from runner.reports.model import Report
+from runner.reports.sections import Section, Table
 from runner.reports.text import one_line, plain, visible
 from runner.views.jobs import CaseDetail, CaseDiff, Diff, DrawView, JobList, ListedJob
 
@@ -88,7 +89,7 @@ def _case_title(case: CaseDiff, indent: int) -> _Line:
 
 def _case(case: CaseDiff) -> Iterator[_Line]:
     yield _case_title(case, indent=2)
-    for label, text in [("Input", case.label), *excerpts(case)]:
+    for label, text in [("Input", case.label), *wording.excerpts(case)]:
         yield _Line(" ".join(text.split()), indent=4, label=f"{label:8}")
 
 
@@ -109,7 +110,7 @@ def _case_detail(detail: CaseDetail) -> Iterator[_Line]:
     yield _Line(detail.label)
     for side, draws in (("Before", detail.draws_before), ("After", detail.draws_after)):
         for number, draw in enumerate(draws, 1):
-            yield from _heading(f"{side}, draw {number} of {len(draws)}: {wording.score(draw.score)}")
+            yield from _heading(f"{side}, output {number} of {len(draws)}: {wording.score(draw.score)}")
             yield from _draw(draw)
     if detail.history:
         rows = [

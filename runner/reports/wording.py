@@ -5,6 +5,7 @@ import math
 from datetime import UTC, datetime
 from typing import Literal
 
+from runner.reports.text import clip
 from runner.views.base import Interval
 from runner.views.jobs import CaseDiff, DrawView, JobSummary, ListedJob
 from runner.views.results import Changes
@@ -12,6 +13,8 @@ from runner.views.results import Changes
 Tone = Literal["good", "bad", "warn", "neutral"]
 
 MISSING = "-"
+EXCERPT_LENGTH = 400
+REASONS_SHOWN = 3
 KINDS = {
     "evaluate": "Evaluation",
     "noise_floor": "Noise floor",
@@ -118,6 +121,16 @@ def shown_output(draw: DrawView) -> str:
     if draw.text.strip():
         return draw.text + ("…" if draw.cut else "")
     return f"(tool calls) {json.dumps(draw.tool_calls, ensure_ascii=False)}" if draw.tool_calls else "(empty)"
+
+
+def excerpts(case: CaseDiff) -> list[tuple[str, str]]:
+    """A typical output of each side, then why the newer one lost points, each with its label."""
+    before, after = (side.example if side else None for side in (case.before, case.after))
+    outputs = [("Before", before), ("After" if before else "Output", after)]
+    found = [(label, shown_output(draw)) for label, draw in outputs if draw]
+    lost = [each for each in after.scores if each.reason and each.value != 1] if after else []
+    found += [("Why", f"{each.scorer}: {each.reason}") for each in lost[:REASONS_SHOWN]]
+    return [(label, clip(text, EXCERPT_LENGTH)) for label, text in found]
 
 
 def outcome(job: ListedJob) -> str:

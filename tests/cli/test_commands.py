@@ -39,7 +39,7 @@ def test_jobs_show_and_diff(fairdraw, repo):
     assert re.search(rf"{red}.*fail.*\n{green}.*ungated", fairdraw("jobs").out)
     shown = fairdraw("show", red)
     assert shown.code == 0 and shown.out.startswith("FAIL")
-    assert "After, draw 3 of 3" in fairdraw("show", red, "q1").out
+    assert "After, output 3 of 3" in fairdraw("show", red, "q1").out
     assert "6 degraded" in fairdraw("diff", red).out
     assert fairdraw("diff", green, red, "--json").json["changes"]["degraded"] == 6
     assert fairdraw("diff", red, green, "--json").json["changes"]["improved"] == 6

@@ -71,7 +71,7 @@ def test_a_report_tells_its_story_in_order(render):
     text = render(build_report(job(result), diff(case())))
     text = Tags(text.partition("<main")[2]).text if render is to_html else text
     story = ["overridden", "the mean fell", "4 degraded", "0.828", "baseline bbbbbbbb", "reference cccccccc"]
-    story += ["sd 0.018", "instrument change", "ada overrode", "within 30 days", "within 14 days"]
+    story += ["sd 0.018", "changed scoring set-up", "ada overrode", "within 30 days", "within 14 days"]
     story += ["helpful: judged", "(overdue)", "0.41 of a"]
     places = [text.lower().index(part) for part in story]
     assert places == sorted(places)
@@ -90,7 +90,7 @@ def test_each_kind_gives_its_own_figure(render, kind, figure):
 def test_a_job_with_no_result_shows_cause_or_progress_and_cost(render, state):
     error = "the key was refused" if state == "error" else None
     text = render(build_report(job(None, state=state, error=error), None))
-    assert (error or "90 of 360 draws") in text
+    assert (error or "90 of 360 outputs") in text
     assert "0.41" in text and "Mean" not in text
 
 
@@ -261,3 +261,11 @@ def test_plain_text_is_inert_and_stays_as_it_is(text):
 def test_plain_leaves_ordinary_text_alone():
     text = "std::error::Error\n\t日本語 👩‍🔬 ## a [b] {{7*7}}"
     assert plain(text) == text
+
+
+def test_a_pass_explains_an_interval_that_lies_below_zero():
+    def text(verdict):
+        return report_text(build_report(job(evaluation(verdict=verdict)), None))
+
+    assert "the gate allows it" in text("pass")
+    assert "the gate allows it" not in text("fail")
