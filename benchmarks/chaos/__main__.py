@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.chaos import capacity, faults
+from benchmarks.chaos import capacity, faults, outages
 from benchmarks.findings import report
 from tests.support.servers import Postgres
 
@@ -13,6 +13,7 @@ TRIALS = [
     faults.seeded_faults,
     faults.one_worker_killed,
     faults.failing_calls,
+    outages.bad_moments,
     capacity.known_limits,
     capacity.unknown_limit,
     capacity.behind_a_noise_floor,
