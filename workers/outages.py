@@ -8,7 +8,7 @@ and replays are never stored, so a steady failure rate stays what it is.
 import asyncio
 import re
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -99,6 +99,7 @@ class _Rate(NamedTuple):
 
 class _Bunch(NamedTuple):
     members: list[_Failure]
+    requests: list[Attempt]  # of its cases, but for those that always fail
     inside: _Rate
     outside: _Rate
     penalty: float  # for the freedom to choose several stretches
@@ -130,11 +131,12 @@ class OutageDetector:
         self.watching: asyncio.Task[None] | None = None
         self._name, self._pool, self._controls, self._patience = name, pool, controls, patience
         self._begun = self._newest_pass = self._streak = 0
-        self._kept = self._spoiled_calls = 0
+        self._spoiled_calls = 0
         self._pending: set[int] = set()
         self.working: deque[Attempt] = deque(maxlen=_WAVE)
         self._held: list[_Failure] = []
-        self._failing_cases: set[object] = set()
+        self._kept: Counter[object] = Counter()  # failures, by case
+        self._passing_cases: set[object] = set()
         self._kept_kinds: set[str] = set()
         self._open = asyncio.Event()
         self._open.set()
@@ -160,8 +162,9 @@ class OutageDetector:
                 return outcome.value
             if not outcome.failure:
                 self._passed(number, attempt)
+                self._passing_cases.add(case)
                 return outcome.value
-            known = failed_before or case in self._failing_cases
+            known = failed_before or case in self._kept
             if await self._hold(_Failure(number, self._begun, case, known, attempt, outcome)):
                 return outcome.value
             self.discarded += 1
@@ -291,7 +294,7 @@ class OutageDetector:
 
     async def _stopped_failing(self, bunch: _Bunch) -> bool:
         """Replay its requests, since cases that fail often can also come together."""
-        attempts = cycle({each.case: each.attempt for each in bunch.members}.values())
+        attempts = cycle(bunch.requests)
         failures = 0
         for calls in range(_WAVE, _MOST_REPLAYS + 1, _WAVE):
             failures += sum(bool(each.failure) for each in await _together(islice(attempts, _WAVE)))
@@ -320,12 +323,18 @@ class OutageDetector:
         members = [each for stretch in stretches for each in stretch]
         calls = sum(stretch[-1].number - stretch[0].number + 1 for stretch in stretches)
         passes = calls - len(members)
-        cases = [each.case for each in members if not each.known]
+        elsewhere = self._kept + Counter(each.case for each in set(self._held).difference(members))
+        # Cases that always fail say nothing of the moment, and would hide a short outage.
+        broken = {case: n for case, n in elsewhere.items() if n > 1 and case not in self._passing_cases}
+        telling = [each for each in members if each.case not in broken]
+        cases = [each.case for each in telling if not each.known]
         # One unreliable case must not pass for many.
         signs = len(set(cases)) if passes or len(stretches) > 1 else len(cases)
-        others = _Rate(self._kept + len(self._held) - len(members), self._begun - self._spoiled_calls - calls)
+        ignored = sum(broken.values())
+        outside = _Rate(elsewhere.total() - ignored, self._begun - self._spoiled_calls - calls - ignored)
+        requests = list({each.case: each.attempt for each in telling}.values())
         penalty = (len(stretches) - 1) * log(_NEIGHBOURS)
-        return _Bunch(members, _Rate(signs, signs + passes), others, penalty)
+        return _Bunch(members, requests, _Rate(signs, signs + passes), outside, penalty)
 
     def _during(self, bunch: _Bunch) -> list[_Failure]:
         first, last = min(each.number for each in bunch.members), max(each.ended for each in bunch.members)
@@ -357,9 +366,8 @@ class OutageDetector:
         settled = set(failures)
         self._held = [each for each in self._held if each not in settled]
         if keep:
-            self._kept += len(settled)
             self._kept_kinds.update(each.kind for each in settled)
-            self._failing_cases.update(each.case for each in settled)
+            self._kept.update(each.case for each in settled)
         for each in settled:
             if each.keep and not each.keep.done():
                 each.keep.set_result(keep)
