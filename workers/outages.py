@@ -12,7 +12,7 @@ from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from itertools import count, cycle, islice
+from itertools import count, cycle, islice, takewhile
 from math import log
 from operator import attrgetter
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
@@ -22,6 +22,7 @@ from workers.errors import Halt
 T = TypeVar("T")
 
 _SIGNIFICANT = 10.0  # a log-likelihood ratio that chance gives to under 1% of steady failures
+_EDGE_ALLOWANCE = 5.0  # off that for a worker's first or last calls, where it sees only an outage's edge
 _STREAK = 24  # failures in a row at which new calls pause
 _NEIGHBOURS = 64  # later calls that a failure waits for, in case a bunch forms around it
 _WAVE = 8  # replays or controls at a time
@@ -102,7 +103,7 @@ class _Bunch(NamedTuple):
     requests: list[Attempt]  # of its cases, but for those that always fail
     inside: _Rate
     outside: _Rate
-    penalty: float  # for the freedom to choose several stretches
+    penalty: float  # for the number of places in which chance could have put such a bunch
 
     def evidence(self, failures: int = 0, calls: int = 0) -> float:
         """That calls failed more often inside than outside, given some more calls outside.
@@ -132,6 +133,7 @@ class OutageDetector:
         self._name, self._pool, self._controls, self._patience = name, pool, controls, patience
         self._begun = self._newest_pass = self._streak = 0
         self._spoiled_calls = 0
+        self._last = 0  # the number of the last call, while there is no more to do
         self._pending: set[int] = set()
         self.working: deque[Attempt] = deque(maxlen=_WAVE)
         self._held: list[_Failure] = []
@@ -207,6 +209,7 @@ class OutageDetector:
 
     async def _pause_and_review(self) -> None:
         self._open.clear()
+        self._last = self._begun if self._pool.idle else 0
         while self._pending:
             await asyncio.sleep(_TICK_SECONDS)
         try:
@@ -216,7 +219,7 @@ class OutageDetector:
         except Exception as error:
             self._abandon(error)
         self._held = [each for each in self._held if each.keep]
-        self._streak = 0
+        self._streak = self._last = 0
         self._open.set()
 
     async def _review(self) -> None:
@@ -309,6 +312,10 @@ class OutageDetector:
         """The stretch of calls that is least like the rest."""
         self._held.sort(key=attrgetter("number"))
         choices = [[_heaviest_stretch(self._held, rate)] for rate in (0.9, 0.6, 0.3, 0.1)]
+        for edge, step in ((1, 1), (self._last, -1)):
+            numbered = {each.number: each for each in self._held}
+            if run := [numbered[n] for n in takewhile(numbered.__contains__, count(edge, step))]:
+                choices.append([run[::step]])
         stretches = max(choices, key=lambda choice: self._bunch(choice).suspicion)
         best = self._bunch(stretches)
         # Calls in flight together may arrive in another order, which cuts one stretch into several.
@@ -333,7 +340,8 @@ class OutageDetector:
         ignored = sum(broken.values())
         outside = _Rate(elsewhere.total() - ignored, self._begun - self._spoiled_calls - calls - ignored)
         requests = list({each.case: each.attempt for each in telling}.values())
-        penalty = (len(stretches) - 1) * log(_NEIGHBOURS)
+        at_edge = not passes and any(each.number in (1, self._last) for each in stretches[0])
+        penalty = (len(stretches) - 1) * log(_NEIGHBOURS) - at_edge * _EDGE_ALLOWANCE
         return _Bunch(members, requests, _Rate(signs, signs + passes), outside, penalty)
 
     def _during(self, bunch: _Bunch) -> list[_Failure]:
