@@ -13,8 +13,7 @@ from typing import Any
 import uvloop
 
 from runner.errors import Unavailable
-from runner.jobs.reconcile import reconcile
-from runner.jobs.work import WorkLedger
+from runner.jobs.work import WorkLedger, reconcile
 from runner.service import Service
 from workers.job import WorkerContext
 from workers.ledger import LedgerDown

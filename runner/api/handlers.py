@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from runner import decisions
 from runner.api.models import (
     AuditQuery,
     CaseQuery,
@@ -19,7 +18,7 @@ from runner.api.models import (
 )
 from runner.ci.views import FlipRate
 from runner.errors import BadInput, Conflict, Forbidden, NotFound
-from runner.jobs import calibrate, post
+from runner.jobs import decisions, post
 from runner.ledger import tokens
 from runner.ledger.export import export_page
 from runner.queries import jobs
@@ -87,20 +86,20 @@ class Call:
 
 
 def post_job(call: Call, request: JobRequest) -> Job:
-    return _posted(call, *post.post_job(call.service, _with_visible_outputs(call, request), admin=call.admin))
+    return _posted(call, post.post_job(call.service, _with_visible_outputs(call, request), admin=call.admin))
 
 
 def post_calibration(call: Call, request: CalibrationRequest) -> Job:
-    return _posted(call, *calibrate.post_calibration(call.service, request, admin=call.admin))
+    return _posted(call, post.post_calibration(call.service, request, admin=call.admin))
 
 
 def check(call: Call, request: JobRequest) -> Estimate:
     return check_suite(call.service, _with_visible_outputs(call, request), admin=call.admin)
 
 
-def _posted(call: Call, job: Job, created: bool) -> Job:
-    call.status = 202 if created else 200
-    return job
+def _posted(call: Call, posted: post.Posted) -> Job:
+    call.status = 202 if posted.created else 200
+    return call.job(posted.job)
 
 
 def _with_visible_outputs(call: Call, request: JobRequest) -> JobRequest:
@@ -114,7 +113,8 @@ def get_job(call: Call, _: Wait) -> Job:
 
 
 def cancel(call: Call, _: Nothing) -> Job:
-    return post.cancel_job(call.service, call.job(call.id).id)
+    post.cancel_job(call.service, call.job(call.id).id)
+    return call.job(call.id)
 
 
 def list_jobs(call: Call, query: JobsQuery) -> JobList:
@@ -167,11 +167,13 @@ def export(call: Call, query: ExportQuery) -> ExportPage:
 
 
 def override(call: Call, request: ReasonRequest) -> Job:
-    return decisions.override(call.service, call.job(call.id).id, call.caller.name, request.reason)
+    decisions.override(call.service, call.job(call.id).id, call.caller.name, request.reason)
+    return call.job(call.id)
 
 
 def set_reference(call: Call, request: ReferenceRequest) -> Reference:
-    return decisions.set_reference(call.service, request, call.caller.name)
+    suite = decisions.set_reference(call.service, request, call.caller.name)
+    return get_reference(call, SuiteQuery(repo=request.repo, suite=suite))
 
 
 def get_reference(call: Call, query: SuiteQuery) -> Reference:
@@ -181,11 +183,11 @@ def get_reference(call: Call, query: SuiteQuery) -> Reference:
 
 
 def start_epoch(call: Call, request: EpochRequest) -> Decision:
-    return decisions.start_epoch(call.service, request, call.caller.name)
+    return suites.decision_view(decisions.start_epoch(call.service, request, call.caller.name))
 
 
 def audit(call: Call, query: AuditQuery) -> AuditLog:
-    return decisions.audit_log(call.service, query.repo or call.caller.repo, query.before, query.limit)
+    return suites.audit_log(call.service, query.repo or call.caller.repo, query.before, query.limit)
 
 
 def create_token(call: Call, request: TokenRequest) -> NewToken:

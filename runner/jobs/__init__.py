@@ -1,1 +1,1 @@
-"""A job's life: planned, advanced in rounds, concluded."""
+"""A job in the ledger: posted, stepped from round to round, and handed to workers."""

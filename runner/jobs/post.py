@@ -4,35 +4,41 @@ import secrets
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache, partial
+from typing import NamedTuple
 from weakref import WeakValueDictionary
 
-import orjson
-
 from runner.errors import BadInput, TooMany
-from runner.jobs.budgets import budget_for, vet_models
-from runner.jobs.orders import work_order
 from runner.jobs.step import take_step
-from runner.ledger import batches, builds, jobs
+from runner.jobs.work import work_order
+from runner.ledger import batches, builds, draws, jobs, results
 from runner.ledger.batches import ACTIVE
 from runner.ledger.blobs import digest, key_of
-from runner.ledger.database import Transaction, storable
-from runner.ledger.jobs import JobRow
+from runner.ledger.database import Transaction, storable, to_json
+from runner.ledger.jobs import StoredJob
 from runner.plan import model as plans
 from runner.plan.commits import Revision
-from runner.plan.model import BASELINE, CANDIDATE, REFERENCE, Plan
+from runner.plan.kinds import plan_calibration, plan_job, repeats_of
+from runner.plan.model import BASELINE, CALIBRATION_SAMPLES, CANDIDATE, REFERENCE, Plan, Role
 from runner.plan.planner import Planner
-from runner.queries.jobs import get_job
 from runner.service import Service
-from runner.views.jobs import Job
-from runner.views.requests import JobRequest
+from runner.views.requests import CalibrationRequest, JobRequest
+from runner.views.stored import Summary
+from scorers.output import Output
+from workers.ledger import DrawRow
 
 _posting: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
 
 
+class Posted(NamedTuple):
+    job: str
+    created: bool  # by this post
+
+
 @dataclass(frozen=True, slots=True)
-class Posting:
+class _Post:
     planner: Planner
-    identity: str
+    identity: str  # equal posts share it
     budget: int  # nanodollars
     make_plan: Callable[[], Plan]
     pr: str | None = None
@@ -41,60 +47,71 @@ class Posting:
 
 def post_job(
     service: Service, request: JobRequest, *, tick: str | None = None, admin: bool = False
-) -> tuple[Job, bool]:
-    """The job, and whether this post created it. `tick` names the occasion of a scheduled job."""
+) -> Posted:
+    """`tick` names the occasion of a scheduled job."""
     if request.outputs_of and request.kind != "rescore":
         raise BadInput("outputs_of: only a job of kind `rescore` takes it")
-    revision = Revision(service, request)
-    planner = Planner(service, revision)
-    pr = None if revision.on_trusted or request.kind != "evaluate" else request.pr
-    budget = budget_for(planner.settings, revision, request.budget_usd, admin=admin)
-    # A commit is known by its name, which spares a re-post the rendering. Files and stored outputs are not.
-    plan = planner.plan(request) if revision.working_tree or request.kind == "rescore" else None
+    planner = Planner(service, request)
+    revision, make_plan = planner.revision, cache(partial(plan_job, planner, request))
     if tick:
         content: object = tick
-    elif plan:
-        content = digest(plans.dump(plan))
-    else:
-        reference = planner.reference and planner.reference.id
+    elif revision.working_tree or request.kind == "rescore":
+        content = digest(plans.dump(make_plan()))
+    else:  # a commit is known by its name, which saves a re-post the rendering
         standing = (
             revision.on_trusted,
             revision.parent_sha,
             revision.baseline_sha,
             revision.policy.gate_key,
-            reference,
+            planner.reference and planner.reference.id,
         )
-        content = (
-            revision.sha,
-            planner.repeats(request),
-            planner.epoch,
-            standing,
-            *planner.environments.in_keys,
-        )
+        repeats = repeats_of(planner, request)
+        content = (revision.sha, repeats, planner.epoch, standing, *planner.environments.in_keys)
+    pr = None if revision.on_trusted or request.kind != "evaluate" else request.pr
     identity = key_of(request.kind, request.repo, revision.path, pr, content)
-    return submit(Posting(planner, identity, budget, lambda: plan or planner.plan(request), pr, bool(tick)))
+    budget = planner.budget(request.budget_usd, admin=admin)
+    return _submit(_Post(planner, identity, budget, make_plan, pr, bool(tick)))
 
 
-def cancel_job(service: Service, job: str) -> Job:
+def post_calibration(service: Service, request: CalibrationRequest, *, admin: bool) -> Posted:
+    planner = Planner(service, request)
+    plan = plan_calibration(planner, request)
+    rows = plan.candidate.rows
+
+    def with_outputs_stored() -> Plan:
+        with service.db.write() as tx:
+            stored = [
+                DrawRow(row.key, slot, "", "{}", False, False, 0, tx.now, to_json(Output(given.output)), b"")
+                for row, given in zip(rows, request.rows, strict=True)
+                for slot in range(CALIBRATION_SAMPLES)
+            ]
+            draws.store(tx, stored)
+        return plan
+
+    identity = key_of("calibration", request.repo, planner.revision.path, list(map(tuple, rows)), plan.labels)
+    return _submit(
+        _Post(planner, identity, planner.budget(request.budget_usd, admin=admin), with_outputs_stored)
+    )
+
+
+def cancel_job(service: Service, job: str) -> None:
     with service.db.write() as tx:
         row = jobs.find(tx, job)
         jobs.stop(tx, row.id, row.run, "cancelled", None)
     service.announce_end(row.id)
-    return get_job(service, row.id)
 
 
-def submit(posting: Posting) -> tuple[Job, bool]:
+def _submit(posting: _Post) -> Posted:
     service = posting.planner.service
-    # Only to spare equal posts from planning side by side. The ledger is what makes them one job.
+    # This only keeps equal posts from planning side by side. The ledger is what makes them one job.
     with _posting.setdefault(posting.identity, threading.Semaphore()):
         row = _existing(service, posting)
-        created = False
-        if row is None or (row.state not in (*ACTIVE, "done") and not posting.scheduled):
-            row, created = _start(service, posting)
-    return get_job(service, row.id), created
+        if row and (row.state in (*ACTIVE, "done") or posting.scheduled):
+            return Posted(row.id, False)
+        return _start(service, posting)
 
 
-def _existing(service: Service, posting: Posting) -> JobRow | None:
+def _existing(service: Service, posting: _Post) -> StoredJob | None:
     with service.db.read() as tx:
         row = jobs.with_identity(tx, posting.identity)
         outdated = row and row.state == "done" and not posting.scheduled and _outdated(tx, row)
@@ -108,12 +125,13 @@ def _existing(service: Service, posting: Posting) -> JobRow | None:
     return row
 
 
-def _outdated(tx: Transaction, row: JobRow) -> bool:
-    summary = orjson.loads(row.summary)
-    return bool(summary.get("afresh")) or builds.moved(tx, row.repo, summary["builds"])
+def _outdated(tx: Transaction, row: StoredJob) -> bool:
+    summary = Summary.model_validate_json(row.summary)
+    decided = summary.outdated_by and results.verdicts(tx, summary.outdated_by)
+    return summary.afresh or bool(decided) or builds.moved(tx, row.repo, summary.builds)
 
 
-def _start(service: Service, posting: Posting) -> tuple[JobRow, bool]:
+def _start(service: Service, posting: _Post) -> Posted:
     planner, budget = posting.planner, posting.budget
     repo = planner.revision.repo
     with service.db.read() as tx:
@@ -121,8 +139,8 @@ def _start(service: Service, posting: Posting) -> tuple[JobRow, bool]:
     if waiting >= service.settings.max_queued_jobs:
         raise TooMany(f"{repo} already has {waiting} unfinished jobs; post again when some are done")
     plan = posting.make_plan()
-    vet_models(service, plan)
-    planner.sides.store(service.db, _kept(plan, planner.revision))
+    planner.check_models(plan)
+    planner.renderer.store(service.db, _kept(plan, planner.revision))
     run: jobs.NewRun = {
         "budget": budget,
         "plan": plans.store(service.db, plan),
@@ -133,17 +151,17 @@ def _start(service: Service, posting: Posting) -> tuple[JobRow, bool]:
     with service.db.write() as tx:
         row, started = jobs.start(tx, fresh, run)
         if not started:
-            return row, False
+            return Posted(row.id, False)
         batches.add_round(tx, row.id, row.run, [])
         (step,), _ = batches.lease(tx, row.id, row.run, holder, 1, 2 * service.settings.lease_seconds)
     # The first step is taken here, so that a job with nothing to draw is answered at once.
     take_step(service, row.id, row.run, step.id, holder)
     with service.db.read() as tx:
         service.announce_work(batches.tickets(tx, job=row.id))
-    return row, row.run == 0
+    return Posted(row.id, row.run == 0)
 
 
-def _new_row(posting: Posting, plan: Plan) -> jobs.NewJob:
+def _new_row(posting: _Post, plan: Plan) -> jobs.NewJob:
     revision = posting.planner.revision
     sha = plan.candidate.sha if plan.kind == "noise_floor" else revision.sha
     subject, committed_at = "", 0.0
@@ -168,7 +186,8 @@ def _new_row(posting: Posting, plan: Plan) -> jobs.NewJob:
 
 
 def _kept(plan: Plan, revision: Revision) -> set[str]:
-    names = [BASELINE, REFERENCE]
+    """The keys whose outputs later jobs will compare with."""
+    names: list[Role] = [BASELINE, REFERENCE]
     if plan.kind != "evaluate" or (revision.on_trusted and not revision.working_tree):
         names.append(CANDIDATE)
     return {row.key for name in names if name in plan.sides for row in plan.sides[name].rows}

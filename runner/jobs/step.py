@@ -1,163 +1,160 @@
-"""The step after each round: write the next round's batches, or conclude the job."""
+"""The step after each round: load the job's state, call `advance`, and store what it returns."""
 
 import logging
-import pkgutil
-from collections.abc import Callable
-from dataclasses import asdict
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
+from math import ceil
 
-import orjson
+import numpy as np
 
 from runner.errors import Unavailable
-from runner.jobs.rounds import batches_for
-from runner.jobs.stage import Conclusion, Need, NoResult, Stage
+from runner.evaluate.advance import advance
+from runner.evaluate.state import Conclusion, Need, NoResult, State
+from runner.jobs.load import load_state
 from runner.ledger import batches, draws, jobs, results
 from runner.ledger.batches import ACTIVE, NewBatch
-from runner.ledger.database import Transaction, to_json
+from runner.ledger.database import Transaction
+from runner.ledger.jobs import JobChanges, StoredJob
 from runner.plan import model as plans
-from runner.plan.model import OLD_INSTRUMENT
+from runner.plan.model import CANDIDATE, Role
 from runner.service import Service
-from runner.views.results import EvaluationResult
+from runner.views.results import EvaluationResult, FloorResult, Measured
 
 log = logging.getLogger(__name__)
 
-_ADVANCE = {
-    "evaluate": "runner.jobs.evaluate:advance",
-    "noise_floor": "runner.jobs.floor:advance",
-    "rescore": "runner.jobs.rescore:advance",
-    "calibration": "runner.jobs.calibrate:advance",
-}
-_MOST_MOVES = 5
-_MOST_ROUNDS = 200
+_DRAWS_A_BATCH = 48  # small, so that a job spreads over workers; a fast worker leases many at once
+_FREE_DRAWS_A_BATCH = 200  # where only mechanical scorers read stored outputs
+_LEAST_CASES_A_BATCH = 3  # so that the repeats of one case are not all made at one moment
+
+Write = Callable[[Transaction], bool]  # it says whether the job ended
 
 
 def take_step(service: Service, job: str, run: int, batch: str, holder: str) -> None:
     try:
-        commit = _think(service, job, run)
+        write = _prepare(service, job, run)
     except Unavailable:
         raise
     except Exception as error:
         if not isinstance(error, NoResult):
             log.exception("a step failed", extra={"job": job})
         message = str(error) if isinstance(error, NoResult) else f"internal error: {error!r}"
-
-        def commit(tx: Transaction) -> bool:
-            return jobs.stop(tx, job, run, "error", message)
-
+        write = partial(jobs.stop, job=job, run=run, state="error", error=message)
     with service.db.write() as tx:
         batches.take_turn(tx)
         if not batches.renew(tx, holder, [batch], (), 0):
             return
         batches.finish(tx, [batch])
-        ended = commit(tx)
+        ended = write(tx)
     if ended:
         log.info("the job ended", extra={"job": job})
         service.announce_end(job)
 
 
-def _think(service: Service, job: str, run: int) -> Callable[[Transaction], bool]:
-    """Work out the step without holding a lock. Returns its writes, which say whether the job ended."""
+def _prepare(service: Service, job_id: str, run: int) -> Write:
+    """All the slow work happens here, with no lock held."""
     with service.db.read() as tx:
-        row = jobs.find(tx, job)
-    if row.state not in ACTIVE or row.run != run:
+        job = jobs.find(tx, job_id)
+    if job.state not in ACTIVE or job.run != run:
         return lambda _: False
-    plan = plans.load(service.db, row.plan)
+    plan = plans.load(service.db, job.plan)
     with service.db.read() as tx:
-        stage = Stage(tx, row, plan, final=not service.ephemeral)
-        _check_progress(stage)
-        outcome: list[Need] | Conclusion = pkgutil.resolve_name(_ADVANCE[plan.kind])(stage)
-        asked, reused, saved = _stock(stage)
-        first = not stage.memory.rounds
-        values: jobs.JobChanges = {"reused": reused, "saved": saved} if first and run == 0 else {}
-        if isinstance(outcome, Conclusion):
-            total = max(row.total, asked)
-            counted = _counted(stage)
-            return lambda tx: _conclude(tx, stage, outcome, counted, values | {"done": total, "total": total})
-        work = batches_for(stage, outcome)
-    size = sum(batch.size for batch in work)
-    done = max(0, asked - size) if first else row.total
-    return lambda tx: _next_round(tx, stage, work, values | {"done": done, "total": done + size})
+        state = load_state(tx, job, plan, ledger_lasts=not service.ephemeral)
+    outcome = advance(state)
+    asked, reused, saved = _draws_asked_and_stored(state)
+    changes: JobChanges = {"reused": reused, "saved": saved} if state.run.rounds == run == 0 else {}
+    if isinstance(outcome, Conclusion):
+        changes["done"] = changes["total"] = max(job.total, asked)
+        return partial(_conclude, job, outcome, _last_slots(state), changes)
+    size = sum(need.size for need in outcome)
+    done = job.total if state.run.rounds else max(0, asked - size)
+    work_asked = {f"{mode} {need.side}" for need in outcome for mode in (need.mode, "score")}
+    memory = state.run.model_copy(
+        update={
+            "rounds": state.run.rounds + 1,
+            "pins": state.pins,
+            "asked": sorted({*state.run.asked, *work_asked}),
+        }
+    )
+    changes |= {"done": done, "total": done + size, "memory": memory.model_dump_json()}
+    return partial(_start_round, job, _batches(state, outcome), changes)
 
 
-def _check_progress(stage: Stage) -> None:
-    memory = stage.memory
-    used = {model for side in stage.plan.sides.values() for model in side.models + side.judges}
-    if not stage.plan.candidate.models or used.intersection(stage.moved):
-        memory.moves += bool(stage.moved)
-    if memory.moves > _MOST_MOVES:
-        raise NoResult(
-            f"the replies of {', '.join(stage.moved)} keep naming different builds, which cannot be "
-            "pooled. Name one build in the suite, or set `track_builds = false` for the provider."
-        )
-    if memory.rounds > _MOST_ROUNDS:
-        raise NoResult(f"the job did not settle in {_MOST_ROUNDS} rounds; post again to go on")
-
-
-def _stock(stage: Stage) -> tuple[int, int, int]:
+def _draws_asked_and_stored(state: State) -> tuple[int, int, int]:
     """How many draws the job asks for, how many of those are stored, and what they cost."""
     asked = stored = cost = 0
-    seen: set[str] = set()
-    for name, side in stage.plan.sides.items():
-        if name in OLD_INSTRUMENT:
-            continue
-        readings, drawable = stage.readings(name), not stage.problem(name)
-        for row in side.rows:
-            if row.key not in seen:
-                seen.add(row.key)
-                reading = readings[row.case]
-                complete = reading.complete
-                wanted = stage.plan.repeats or complete + reading.lacking
-                used = min(wanted, complete)
-                asked, stored = asked + (wanted if drawable else used), stored + used
-                cost += used and reading.cost * used // complete
+    for role, own in state.own_cases.items():
+        scores = state.scores[role]
+        wanted = own * (state.plan.repeats or scores.tally.drawn + scores.pending)
+        used = np.minimum(wanted, scores.tally.drawn)
+        asked += int((used if state.problem(role) else wanted).sum())
+        stored, cost = stored + int(used.sum()), cost + int(used @ scores.cost)
     return asked, stored, cost
 
 
-def _counted(stage: Stage) -> draws.LastSlots:
+def _last_slots(state: State) -> draws.LastSlots:
     return {
-        (row.key, row.checks): reading.last
-        for name, side in stage.plan.sides.items()
-        for row in side.rows
-        if (reading := stage.readings(name)[row.case]).last >= 0
+        (row.key, row.checks): last
+        for scores in set(state.scores.values())
+        for row, last in zip(scores.rows, scores.last.tolist(), strict=True)
+        if row and last >= 0
     }
 
 
-def _next_round(tx: Transaction, stage: Stage, work: list[NewBatch], values: jobs.JobChanges) -> bool:
-    job, memory = stage.job, stage.memory
-    memory.rounds, memory.pins = memory.rounds + 1, stage.pins
-    values["memory"] = to_json(asdict(memory))
-    if jobs.update_active(tx, job.id, job.run, **values):
+def _batches(state: State, needs: Sequence[Need]) -> list[NewBatch]:
+    groups: dict[tuple[int, bool, Role, str], list[Need]] = defaultdict(list)
+    for need in needs:
+        groups[need.wave, need.side != CANDIDATE, need.side, need.mode].append(need)
+    plan, made = state.plan, []
+    for (_, _, side, mode), group in sorted(groups.items()):
+        # By key: a random order of cases, and the order in which the ledger's index is written.
+        group.sort(key=lambda need: need.key)
+        free = not any(need.want for need in group) and not plan.sides[side].judges
+        count = ceil(sum(need.size for need in group) / (_FREE_DRAWS_A_BATCH if free else _DRAWS_A_BATCH))
+        count = max(1, min(count, len(group) // _LEAST_CASES_A_BATCH))
+        body = {
+            "mode": mode,
+            "window": plan.window,
+            "own": plan.kind == "noise_floor",
+            "without": state.without,
+        }
+        for index in range(count):
+            part = group[index * len(group) // count : (index + 1) * len(group) // count]
+            items = [(need.key, need.want, need.checks) for need in part]
+            made.append(NewBatch(side, sum(need.size for need in part), body | {"items": items}))
+    return made
+
+
+def _start_round(job: StoredJob, work: list[NewBatch], changes: JobChanges, tx: Transaction) -> bool:
+    if jobs.update_active(tx, job.id, job.run, **changes):
         batches.add_round(tx, job.id, job.run, work)
     return False
 
 
 def _conclude(
-    tx: Transaction, stage: Stage, conclusion: Conclusion, counted: draws.LastSlots, values: jobs.JobChanges
+    job: StoredJob, conclusion: Conclusion, counted: draws.LastSlots, changes: JobChanges, tx: Transaction
 ) -> bool:
-    job, result = stage.job, conclusion.result
-    if isinstance(result, EvaluationResult):
-        key = conclusion.verdict_key
-        first = key and results.verdict(tx, key)
-        if first and orjson.loads(first)["decided"]["job"] != result.decided.job:
+    result, summary, outcomes = conclusion
+    verdict = summary.verdict
+    if verdict and isinstance(result, EvaluationResult):
+        first = results.verdicts(tx, [verdict.key]).get(verdict.key, verdict)
+        if first.decided.job != verdict.decided.job:
             # Another job decided the same question meanwhile. Take the step again, to report its verdict.
-            batches.add_round(tx, job.id, job.run, [])
-            return False
-        values |= {
-            "verdict_key": key,
-            "verdict": result.verdict,
-            "delta": result.baseline.delta if result.baseline else None,
-        }
-    values |= {
-        "mean": getattr(result, "mean", None),
-        "alerts_due": job.scheduled and bool(getattr(result, "alerts", None)),
-        "summary": to_json(conclusion.summary),
+            return _start_round(job, [], {"state": "running"}, tx)
+        delta = result.baseline.delta if result.baseline else None
+        changes |= {"verdict_key": verdict.key, "verdict": result.verdict, "delta": delta}
+    changes |= {
+        "mean": result.mean if isinstance(result, Measured) else None,
+        "alerts_due": job.scheduled and isinstance(result, FloorResult) and bool(result.alerts),
+        "summary": summary.model_dump_json(exclude_defaults=True),
         "result": result.model_dump_json(),
         "state": "done",
         "finished_at": tx.now,
     }
-    if not jobs.update_active(tx, job.id, job.run, **values):
+    if not jobs.update_active(tx, job.id, job.run, **changes):
         return False
-    if conclusion.verdict_key:
-        results.add_verdict(tx, conclusion.verdict_key, to_json(conclusion.summary["ruling"]))
-    results.add_outcomes(tx, conclusion.outcomes)
+    if verdict:
+        results.add_verdict(tx, verdict)
+    results.add_outcomes(tx, job.id, outcomes)
     draws.mark_counted(tx, counted)
     return True

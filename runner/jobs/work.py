@@ -1,14 +1,14 @@
-"""The ledger as workers see it."""
+"""The ledger as workers see it: what a job asks of them, their leases and their writes."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
+from typing import Any, cast
 
 import orjson
 
 from runner.errors import NotFound, Unavailable
-from runner.jobs.orders import spec_of
 from runner.jobs.step import take_step
 from runner.jobs.tasks import batches_of, samples_of
 from runner.ledger import batches, blobs, builds, jobs, spend
@@ -16,14 +16,107 @@ from runner.ledger.batches import ACTIVE
 from runner.ledger.database import Transaction, storable, to_json
 from runner.ledger.draws import Window, store
 from runner.plan import model as plans
+from runner.plan.model import BASELINE, CANDIDATE, FALLBACK, OLD_SCORERS, REFERENCE, Plan, Role
 from runner.service import Service
+from runner.views.stored import RunState
 from workers.budget import Grant, Spend
-from workers.errors import Halt
-from workers.ledger import JobSpec, JobWrites, Lease, LedgerDown, Task
+from workers.errors import Cause, Halt
+from workers.ledger import JobSpec, JobWrites, Lease, LedgerDown, SideSpec, Task
 from workers.queue import Ticket
 from workers.targets.base import SourceFile
+from workers.targets.settings import Access
 
 log = logging.getLogger(__name__)
+
+_GONE: list[Cause] = ["gone"]
+_ANY_TROUBLE: list[Cause] = ["gone", "account", "outage"]
+_KILLER = (
+    f"a batch of this job was lost {batches.MOST_DEATHS} times running with nothing stored, so it "
+    "seems to kill the workers that take it. Look in their logs for a crash or a lack of memory."
+)
+
+
+def work_order(plan: Plan) -> str:
+    """The part of a plan that workers need. It is stored with the job, since a whole plan can be large."""
+    sides = {}
+    for name, side in plan.sides.items():
+        # An outage is no reason to drop the comparison, unless the commit leaves the model that has it.
+        # What an app calls is not known, so any change to it may be that.
+        baseline = name in (BASELINE, FALLBACK)
+        left = baseline and set(side.models).isdisjoint(plan.candidate.models)
+        draws = _ANY_TROUBLE if left or name == REFERENCE else _GONE if baseline else []
+        retired = not set(side.judges) <= set(plan.candidate.judges)
+        scores = _ANY_TROUBLE if name == REFERENCE or retired else _GONE if name in OLD_SCORERS else []
+        sides[name] = {
+            "target": side.target,
+            "sha": side.sha,
+            "snapshot": side.snapshot,
+            "folder": side.folder,
+            "models": side.models,
+            "spare_draws": draws,
+            "spare_scores": scores,
+        }
+    usable = [
+        side
+        for name, side in plan.sides.items()
+        if name == CANDIDATE or not (side.problem or name == FALLBACK)
+    ]
+    models = {model for side in usable for model in side.judges + (side.models if plan.repeats else [])}
+    return to_json({"sides": sides, "models": sorted(models), "environment": plan.environment})
+
+
+def _spec_of(job: jobs.StoredJob, access: Access, outage_seconds: float) -> JobSpec:
+    stored: dict[str, Any] = orjson.loads(job.work_order)
+    folder = job.suite.rpartition("/")[0]
+    baseline = BASELINE if BASELINE in stored["sides"] else None
+    sides = {
+        name: SideSpec(
+            target=side["target"],
+            sha=side["sha"],
+            snapshot=side["snapshot"],
+            folder=folder if side.get("folder") is None else side["folder"],
+            models=side["models"],
+            compared_with=baseline if name == CANDIDATE else CANDIDATE,
+            optional_draws=side["spare_draws"],
+            optional_scores=side["spare_scores"],
+        )
+        for name, side in stored["sides"].items()
+    }
+    urgent = job.kind == "evaluate"
+    return JobSpec(
+        job.id,
+        job.run,
+        job.repo,
+        access,
+        urgent,
+        outage_seconds,
+        folder,
+        stored["models"],
+        sides,
+        stored.get("environment"),
+    )
+
+
+def reconcile(service: Service, held: Collection[str], only_job: str | None = None) -> list[Ticket]:
+    """Take back the leases that ran out, and find the work that waits.
+
+    The batches `held` by the caller's own worker are left alone: it is alive, and holds paid outputs.
+    """
+    with service.db.read() as tx:
+        untidy = batches.needs_tidying(tx, held)
+    if untidy:
+        with service.db.write() as tx:
+            killed = [
+                job
+                for job, run in batches.tidy(tx, held, service.settings.lease_seconds)
+                if jobs.stop(tx, job, run, "error", _KILLER)
+            ]
+        for job in killed:
+            log.error("a batch keeps killing workers", extra={"job": job})
+            service.announce_end(job)
+    with service.db.read() as tx:
+        # A job of somebody's checkout, on a shared ledger, is not the service's to run.
+        return batches.tickets(tx, job=only_job, repos=service.settings.repos)
 
 
 @contextmanager
@@ -46,7 +139,7 @@ class WorkLedger:
             with self._db.read() as tx:
                 row = jobs.find(tx, job)
             access, seconds = self._service.repo_settings(row.repo), self._service.settings.outage_seconds
-            return spec_of(row, access, seconds) if row.state in ACTIVE else None
+            return _spec_of(row, access, seconds) if row.state in ACTIVE else None
         except NotFound as error:
             log.warning("passing over a ticket: %s", error, extra={"job": job})
             return None
@@ -80,7 +173,7 @@ class WorkLedger:
         plan = plans.load(self._db, name)
         with self._db.read() as tx:
             window = Window(builds.pins(builds.known(tx, spec.repo)), plan.window)
-            return samples_of(tx, plan.sides[side], window)
+            return samples_of(tx, plan.sides[cast(Role, side)], window)
 
     @_patiently()
     def record(self, holder: str, writes: Sequence[JobWrites]) -> set[str]:
@@ -136,11 +229,11 @@ class WorkLedger:
     def drop_side(self, spec: JobSpec, side: str, halt: Halt) -> None:
         with self._db.write() as tx:
             batches.take_turn(tx)
-            memory = orjson.loads(jobs.find(tx, spec.job).memory)
-            memory["spared"].setdefault(side, []).append((halt.cause, storable(str(halt)[:2000])))
+            run = RunState.model_validate_json(jobs.find(tx, spec.job).memory)
+            run.halts.setdefault(side, []).append((halt.cause, storable(str(halt)[:2000])))
             # Its stored draws may still need scores, and the batches that would give them are dropped here.
-            memory["once"] = [name for name in memory["once"] if name != f"score {side}"]
-            if jobs.update_active(tx, spec.job, spec.run, memory=to_json(memory)):
+            run.asked = [name for name in run.asked if name != f"score {side}"]
+            if jobs.update_active(tx, spec.job, spec.run, memory=run.model_dump_json()):
                 batches.discard(tx, spec.job, side)
 
     def files(self, snapshot: str) -> Iterator[SourceFile]:

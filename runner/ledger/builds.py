@@ -1,7 +1,6 @@
 """The build behind each model name: what its latest replies reported."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
 
 import orjson
 import sqlalchemy as sa
@@ -9,13 +8,7 @@ import sqlalchemy as sa
 from runner.ledger import audit
 from runner.ledger.database import Transaction
 from runner.ledger.schema import builds
-
-
-class Build(NamedTuple):
-    name: str
-    previous: str | None
-    moves: int
-    since: float
+from runner.views.stored import Build
 
 
 class Current(dict[str, bool]):

@@ -9,8 +9,7 @@ import sqlalchemy as sa
 from runner.errors import NotFound
 from runner.ledger import batches
 from runner.ledger.batches import ACTIVE
-from runner.ledger.database import Transaction
-from runner.ledger.database import storable as storable
+from runner.ledger.database import Transaction, storable
 from runner.ledger.schema import jobs
 from runner.views.base import Kind, State, Verdict
 
@@ -61,9 +60,6 @@ class StoredJob(JobHead):
     work_order: str
     summary: str
     result: str
-
-
-JobRow = StoredJob | sa.Row[*tuple[Any, ...]]
 
 
 class NewJob(TypedDict):
@@ -262,14 +258,3 @@ def release_identity(tx: Transaction, job: str) -> None:
 
 def clear_alerts(tx: Transaction, job: str) -> None:
     tx.execute(jobs.update().where(_j.id == job).values(alerts_due=False))
-
-
-def done(repo: str, suite: str, *where: sa.ColumnElement[bool]) -> sa.Select[Any]:
-    finished = sa.select(jobs).where(_j.repo == repo, _j.suite == suite, _j.state == "done", *where)
-    return finished.order_by(_j.created_at.desc())
-
-
-def latest(
-    tx: Transaction, repo: str, suite: str, *where: sa.ColumnElement[bool]
-) -> sa.Row[*tuple[Any, ...]] | None:
-    return tx.execute(done(repo, suite, *where).limit(1)).first()

@@ -1,15 +1,17 @@
 """What finished jobs leave: summaries, verdicts and each case's outcome."""
 
-from collections.abc import Collection, Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, NamedTuple
 
+import orjson
 import sqlalchemy as sa
 
 from runner.ledger import schema
-from runner.ledger.database import Transaction
-from runner.views.base import Change, Kind, Severity, Verdict
+from runner.ledger.database import Transaction, to_json
+from runner.views.base import Change, Kind, Verdict
+from runner.views.stored import CaseFigures, Outcome, StoredVerdict
 
-_j, _o, _v = schema.jobs.c, schema.outcomes.c, schema.verdicts.c
+_j, _d, _o, _v = schema.jobs.c, schema.decisions.c, schema.outcomes.c, schema.verdicts.c
 _FLOORS_SEARCHED = 100  # older floors' draws have left every window
 
 
@@ -26,18 +28,16 @@ class Finished(NamedTuple):
     summary: str
 
 
-class OutcomeRow(NamedTuple):
-    job: str
-    case_id: str
-    position: int
-    change: Change
-    listed: Literal["added", "removed"] | None
-    severity: Severity
-    quarantined: bool
-    errored: bool
-    label: str
-    before: str | None
-    after: str | None
+class TrustedJob(NamedTuple):
+    """An evaluation of a commit on the trusted branch."""
+
+    created_at: float
+    finished_at: float | None
+    sha: str
+    suite: str
+    name: str
+    verdict: Verdict | None
+    overridden: bool
 
 
 class OutcomeHead(NamedTuple):
@@ -76,29 +76,72 @@ def _finished(repo: str, suite: str, kinds: Sequence[Kind]) -> sa.Select[Any]:
     return sa.select(*(_j[name] for name in Finished._fields)).where(*where).order_by(_j.created_at.desc())
 
 
-def verdict(tx: Transaction, key: str) -> str | None:
-    return tx.execute(sa.select(_v.body).where(_v.key == key)).scalar()
+def on_trusted(tx: Transaction, repo: str, suite: str | None, shas: Collection[str]) -> list[TrustedJob]:
+    """The evaluations of these commits, oldest first. With no `suite`, those of every suite."""
+    overridden = sa.exists().where(_d.repo == repo, _d.kind == "override", _d.subject == _j.verdict_key)
+    columns = [_j.created_at, _j.finished_at, _j.sha, _j.suite, _j.name, _j.verdict, overridden]
+    where = [_j.repo == repo, _j.kind == "evaluate", _j.trusted, tx.among(_j.sha, shas)]
+    rows = tx.bulk(columns, *where, *([_j.suite == suite] if suite else []))
+    return sorted(map(TrustedJob._make, rows), key=lambda job: job.created_at)
 
 
-def verdicts_of_pr(tx: Transaction, repo: str, suite: str, pr: str, *, but: str) -> list[str]:
+def verdicts(tx: Transaction, keys: Collection[str]) -> dict[str, StoredVerdict]:
+    return {each.key: each for each in _verdicts(tx, _v.key.in_(keys))}
+
+
+def verdicts_of_pr(tx: Transaction, repo: str, suite: str, pr: str) -> list[StoredVerdict]:
+    """Oldest first."""
     keys = sa.select(_j.verdict_key).where(_j.repo == repo, _j.suite == suite, _j.pr == pr)
-    return list(tx.execute(sa.select(_v.body).where(_v.key.in_(keys), _v.key != but)).scalars())
+    return sorted(_verdicts(tx, _v.key.in_(keys)), key=lambda each: each.decided.at)
 
 
-def add_verdict(tx: Transaction, key: str, body: str) -> None:
+def _verdicts(tx: Transaction, where: sa.ColumnElement[bool]) -> Iterable[StoredVerdict]:
+    return map(StoredVerdict.model_validate_json, tx.execute(sa.select(_v.body).where(where)).scalars())
+
+
+def add_verdict(tx: Transaction, verdict: StoredVerdict) -> None:
     """A key's first verdict stays."""
-    tx.insert_new(schema.verdicts, [(key, body)])
+    tx.insert_new(schema.verdicts, [(verdict.key, verdict.model_dump_json())])
 
 
-def add_outcomes(tx: Transaction, rows: Sequence[OutcomeRow]) -> None:
+def add_outcomes(tx: Transaction, job: str, outcomes: Sequence[Outcome]) -> None:
+    """In the order of the diff."""
+    rows = [
+        (
+            job,
+            each.case,
+            place,
+            each.change,
+            each.listed,
+            each.severity,
+            each.quarantined,
+            each.errored,
+            each.label,
+            each.before and to_json(each.before),
+            each.after and to_json(each.after),
+        )
+        for place, each in enumerate(outcomes)
+    ]
     tx.insert_new(schema.outcomes, rows)
 
 
-def outcomes(
-    tx: Transaction, jobs: Collection[str], cases: Collection[str] | None = None
-) -> list[OutcomeRow]:
+def outcomes(tx: Transaction, job: str, cases: Collection[str] | None = None) -> list[Outcome]:
     only = [] if cases is None else [tx.among(_o.case_id, cases)]
-    return list(map(OutcomeRow._make, tx.bulk(list(_o), tx.among(_o.job, jobs), *only)))
+    return [outcome for _, outcome in _outcomes(tx, _o.job == job, *only)]
+
+
+def outcomes_of_case(tx: Transaction, jobs: Collection[str], case: str) -> dict[str, Outcome]:
+    """By job."""
+    return dict(_outcomes(tx, tx.among(_o.job, jobs), _o.case_id == case))
+
+
+def _outcomes(tx: Transaction, *where: sa.ColumnElement[bool]) -> Iterable[tuple[str, Outcome]]:
+    columns = [_o.job, _o.case_id, _o.label, _o.severity, _o.quarantined, _o.listed, _o.change]
+    for job, case, label, severity, quarantined, listed, change, *sides in tx.bulk(
+        [*columns, _o.before, _o.after], *where
+    ):
+        before, after = (side and CaseFigures(**orjson.loads(side)) for side in sides)
+        yield job, Outcome(case, label, severity, bool(quarantined), listed, before, after, change)
 
 
 def outcome_heads(tx: Transaction, job: str, *, labels: bool) -> list[OutcomeHead]:

@@ -8,13 +8,14 @@ from functools import cached_property
 from math import inf
 from typing import TypeVar
 
+import orjson
 from cachetools import LRUCache, cached
 
 from runner.errors import BadInput
 from runner.git import paths
 from runner.git.repository import Repository
 from runner.git.trees import PLAIN, Tree, WorkingTree
-from runner.ledger import verdicts
+from runner.ledger import jobs, results
 from runner.ledger.blobs import key_of
 from runner.service import Service
 from runner.suites.load import load_suite
@@ -136,16 +137,16 @@ class Revision:
         if parent is None:
             return None
         ancestors = self.repository.ancestors(sha, _MOST_ANCESTORS)
-        jobs = self._trusted_jobs([sha, *ancestors], parent)
+        posts = self._trusted_jobs([sha, *ancestors], parent)
         # Evaluating an ancestor afterwards must not give the commit a new baseline, and so a new verdict.
-        posted = min((job.created_at for job in jobs if job.sha == sha), default=inf)
-        latest = {job.sha: job for job in jobs if job.verdict and (job.finished_at or inf) <= posted}
-        accepted = {job.sha for job in jobs if job.overridden}
+        posted = min((job.created_at for job in posts if job.sha == sha), default=inf)
+        latest = {job.sha: job for job in posts if job.verdict and (job.finished_at or inf) <= posted}
+        accepted = {job.sha for job in posts if job.overridden}
         accepted |= {job.sha for job in latest.values() if job.verdict in ("pass", "ungated")}
-        if found := next((each for each in ancestors if each in accepted), None):
-            return found
         failed = [each for each in ancestors if each in latest and latest[each].verdict == "fail"]
-        return (failed and self.repository.first_parent(failed[-1])) or parent
+        found = next((each for each in ancestors if each in accepted), None)
+        found = found or (self.repository.first_parent(failed[-1]) if failed else None) or parent
+        return parent if found == parent or self._was_compared(sha, parent) else found
 
     def last_working(self, sha: str | None, use: Callable[[SuiteInTree], T]) -> tuple[T | None, str | None]:
         """`use` on the suite of the newest commit from `sha` back where it works, and the first error."""
@@ -189,12 +190,18 @@ class Revision:
             return None
         return self.repository.merge_base(self.sha, self.tip)
 
-    def _trusted_jobs(self, shas: list[str], parent: str) -> list[verdicts.TrustedJob]:
+    def _was_compared(self, sha: str, baseline: str) -> bool:
+        """The ledger's first format always took the first parent, and its verdicts stand."""
         with self._service.db.read() as tx:
-            jobs = verdicts.on_trusted(tx, self.repo, self.path, shas)
-            if any(job.verdict in ("pass", "ungated") and job.sha != shas[0] for job in jobs):
-                return jobs
-            every = verdicts.on_trusted(tx, self.repo, None, shas)
+            job = jobs.newest(tx, self.repo, self.path, ["evaluate"], sha=sha, trusted=True)
+        return job is not None and (orjson.loads(job.result)["baseline"] or {}).get("sha") == baseline
+
+    def _trusted_jobs(self, shas: list[str], parent: str) -> list[results.TrustedJob]:
+        with self._service.db.read() as tx:
+            own = results.on_trusted(tx, self.repo, self.path, shas)
+            if any(job.verdict in ("pass", "ungated") and job.sha != shas[0] for job in own):
+                return own
+            every = results.on_trusted(tx, self.repo, None, shas)
         # A renamed suite keeps the verdicts that it had under its old path.
         gone = {job.suite for job in every if not self.own.tree.exists(job.suite)}
         before = self.last_working(parent, lambda found: found.suite)[0] if gone else None

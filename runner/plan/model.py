@@ -14,32 +14,31 @@ from cachetools import LRUCache, cached
 from runner.ledger import blobs
 from runner.ledger.database import Database
 from runner.views.base import Kind, Severity
+from runner.views.stored import ScorerInfo
 
-CANDIDATE = "candidate"
-BASELINE = "baseline"
-FALLBACK = "fallback"  # an older commit, for when the baseline turns out not to run
-REFERENCE = "reference"
-BRIDGE = "bridge"  # the baseline's outputs under the instrument that the baseline had
-CROSS = "cross"  # the candidate's outputs under that instrument, where the target changed too
-OLD_INSTRUMENT = (BRIDGE, CROSS)  # these sides are only scored, never drawn
+# A side's role. The names are stored.
+Role = Literal["candidate", "baseline", "fallback", "reference", "bridge", "cross"]
+CANDIDATE: Role = "candidate"
+BASELINE: Role = "baseline"
+FALLBACK: Role = "fallback"  # an older commit, for when the baseline turns out not to run
+REFERENCE: Role = "reference"
+OLD_ON_BASELINE: Role = "bridge"  # the baseline's own scorers on its outputs, where the commit changes them
+OLD_ON_CANDIDATE: Role = "cross"  # those scorers on the candidate's outputs, where the target changes too
+OLD_SCORERS = (OLD_ON_BASELINE, OLD_ON_CANDIDATE)  # these are only scored, never drawn
 
 WINDOW = 50  # a job uses this many of a key's newest draws, or as many as it can ask for
+CALIBRATION_SAMPLES = 2  # of each output, to see whether the judge agrees with itself
 
-
-class Member(NamedTuple):
-    name: str
-    weight: float
-    judged: bool  # it calls a model, so its scores can vary on one output
-
-
-Panel = tuple[Member, ...]
+ScorerSet = tuple[ScorerInfo, ...]
 
 
 class Row(NamedTuple):
+    """One case on one side."""
+
     case: str
-    key: str
-    checks: tuple[str, ...]  # one key for each member of the panel
-    panel: int
+    key: str  # of its draws
+    checks: tuple[str, ...]  # a key for each of its scorers
+    scorers: int  # their place in the plan's `scorer_sets`
 
 
 class CaseInfo(NamedTuple):
@@ -70,8 +69,8 @@ class Plan:
     kind: Kind
     repeats: int
     epoch: int
-    sides: dict[str, Side]
-    panels: list[Panel]
+    sides: dict[Role, Side]
+    scorer_sets: list[ScorerSet]
     cases: dict[str, CaseInfo]
     quarantine: list[dict[str, str]] = field(default_factory=list)
     threshold: float | None = None
@@ -80,8 +79,6 @@ class Plan:
     on_trusted: bool = False
     exempt: bool = False  # off the trusted branch, and it changes nothing measured: never red
     baseline_parts: dict[str, str] | None = None  # of the baseline's own suite
-    baseline_runs: bool = True
-    baseline_keeps_inputs: bool = True
     final_repeats: int = 0  # a verdict on fewer is provisional
     gap: str | None = None  # what should be compared and cannot be; it turns a pass into `inconclusive`
     old_builds: dict[str, str] = field(default_factory=dict)  # of the judges that a rescore is held against
@@ -96,6 +93,9 @@ class Plan:
     @property
     def candidate(self) -> Side:
         return self.sides[CANDIDATE]
+
+    def is_judged(self, row: Row) -> bool:
+        return any(scorer.judged for scorer in self.scorer_sets[row.scorers])
 
     def gated_keys(self, side: Side) -> list[str]:
         return sorted(row.key for row in side.rows if not self.cases[row.case].quarantined)
@@ -125,8 +125,9 @@ def load(db: Database, name: str) -> Plan:
 
 def _parse(stored: dict[str, Any]) -> Plan:
     for name, side in stored["sides"].items():
-        side["rows"] = [Row(case, key, tuple(checks), panel) for case, key, checks, panel in side["rows"]]
+        side["rows"] = [Row(case, key, tuple(checks), scorers) for case, key, checks, scorers in side["rows"]]
         stored["sides"][name] = Side(**side)
-    stored["panels"] = [tuple(Member(*member) for member in panel) for panel in stored["panels"]]
+    scorer_sets = stored.get("scorer_sets") or stored["panels"]  # its name in the first format
+    stored["scorer_sets"] = [tuple(map(ScorerInfo._make, scorers)) for scorers in scorer_sets]
     stored["cases"] = {case: CaseInfo(*info) for case, info in stored["cases"].items()}
     return Plan(**{name: stored[name] for name in stored.keys() & Plan.__dataclass_fields__})

@@ -9,11 +9,11 @@ from runner.ledger import blobs
 from runner.ledger.database import Database, to_json
 from runner.plan import keys
 from runner.plan.commits import Revision
-from runner.plan.instrument import parts_of
-from runner.plan.model import Member, Panel, Row, Side
+from runner.plan.model import Row, ScorerSet, Side
 from runner.plan.versions import Version, Versions, values_of
 from runner.suites.suite import Case
 from runner.suites.templates import renderer
+from runner.views.stored import ScorerInfo
 from scorers.base import Scorer
 from scorers.python import PythonScorer
 from workers.targets.base import Render
@@ -22,7 +22,7 @@ from workers.targets.settings import Access
 MOST_RENDERED = 1 << 30
 
 
-class Sides:
+class Renderer:
     """Renders the sides of one plan, and holds what workers will need of them."""
 
     def __init__(self, revision: Revision, epoch: int, environment: tuple[int, ...], access: Access) -> None:
@@ -33,14 +33,14 @@ class Sides:
         self._repo, self._suite, self._epoch, self._access = repo, suite, epoch, access
         self._environment = environment  # part of the keys of all that runs code
         self._folder = suite.rpartition("/")[0]
-        self._panels: dict[Panel, int] = {}
+        self._scorer_sets: dict[ScorerSet, int] = {}
         self._constant: dict[int, tuple[Scorer, str]] = {}
         self._snapshots: set[str] = set()
         self._size = 0
 
     @property
-    def panels(self) -> list[Panel]:
-        return list(self._panels)
+    def scorer_sets(self) -> list[ScorerSet]:
+        return list(self._scorer_sets)
 
     @property
     def run_code(self) -> bool:
@@ -51,7 +51,7 @@ class Sides:
     ) -> tuple[Side, list[Case]]:
         """The version on its own cases, and on those of `also` that it can render."""
         rows, cases = [], []
-        shared = self.panel(version.scorers)
+        shared = self.scorer_set(version.scorers)
         for place, case in enumerate([*version.cases, *also]):
             render = renderer(case.fields)
             scorers = [*version.scorers, *case.scorers] if case.scorers else version.scorers
@@ -64,12 +64,12 @@ class Sides:
                 if strict and place < len(version.cases):
                     raise BadInput(f"{self._suite}, on the case in {case.where}: {error}") from None
                 continue
-            rows.append(Row(case.id, key, check_keys, self.panel(scorers) if case.scorers else shared))
+            rows.append(Row(case.id, key, check_keys, self.scorer_set(scorers) if case.scorers else shared))
             cases.append(case)
         every = [*version.scorers, *(scorer for case in cases for scorer in case.scorers)]
         judges = sorted({model for scorer in every for model in scorer.models()})
         target, models = version.stored_target, version.target.models()
-        parts = parts_of(version.scorers, cases)
+        parts = keys.parts_of(version.scorers, cases)
         return Side(version.sha, target, version.snapshot, models, judges, parts, rows), cases
 
     def against(self, version: Version, candidate: Side, cases: Sequence[Case]) -> Side:
@@ -82,13 +82,13 @@ class Sides:
         side.rows, problem = [], None
         for row, case in zip(candidate.rows, cases, strict=True):
             try:
-                side.rows.append(Row(row.case, self._older_request(version, case), row.checks, row.panel))
+                side.rows.append(Row(row.case, self._older_request(version, case), row.checks, row.scorers))
             except ValueError as error:
                 problem = problem or f"{case.where}: {error}"
         if not side.rows:
             side.problem = problem
         elif not version.target.draws_any_commit:
-            side.problem = "its address does not name a commit with {{ sha }}"
+            side.problem = "its address has no {{ sha }}, so it can be evaluated only while it is deployed"
         return side
 
     def check(self, scorer: Scorer, render: Render, fields: Mapping[str, Any]) -> str:
@@ -142,10 +142,9 @@ class Sides:
             self._snapshots.add(version.snapshot)
         return key
 
-    def panel(self, scorers: Sequence[Scorer]) -> int:
-        return self.adopt(
-            tuple(Member(each.name or each.type, each.weight, bool(each.models())) for each in scorers)
-        )
+    def scorer_set(self, scorers: Sequence[Scorer]) -> int:
+        infos = (ScorerInfo(each.name or each.type, each.weight, bool(each.models())) for each in scorers)
+        return self.place_of(tuple(infos))
 
-    def adopt(self, panel: Panel) -> int:
-        return self._panels.setdefault(panel, len(self._panels))
+    def place_of(self, scorers: ScorerSet) -> int:
+        return self._scorer_sets.setdefault(scorers, len(self._scorer_sets))

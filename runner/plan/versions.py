@@ -13,7 +13,7 @@ from runner.git.trees import Tree
 from runner.ledger import blobs
 from runner.ledger.database import Database
 from runner.plan.commits import SuiteInTree
-from runner.plan.instrument import parts_of
+from runner.plan.keys import parts_of
 from runner.suites.suite import Case
 from scorers.base import Scorer
 from scorers.python import PythonScorer

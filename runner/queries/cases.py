@@ -1,24 +1,23 @@
 """A finished job's cases: its diff against the baseline or another job, and one case in full."""
 
 import shlex
-from collections.abc import Sequence
 from dataclasses import replace
 
 import orjson
 
 from runner.errors import Conflict, NotFound
-from runner.jobs import outcomes
-from runner.jobs.outcomes import Outcome
+from runner.evaluate import outcomes
 from runner.ledger import blobs, jobs, results
 from runner.ledger.database import Transaction, storable
 from runner.ledger.jobs import StoredJob
 from runner.ledger.results import OutcomeHead
-from runner.plan.instrument import differences
+from runner.plan.keys import differences
 from runner.queries.evidence import Evidence, finished
 from runner.service import Service
 from runner.views.base import DEFAULT_SUITE
 from runner.views.jobs import CaseDetail, CaseDiff, CaseFilter, CasePoint, CaseSide, Diff
 from runner.views.results import Changes
+from runner.views.stored import Outcome, Summary
 
 _HISTORY = 50
 
@@ -53,7 +52,7 @@ def job_diff(
         matching = [each.case_id for each in facts if _shown(each, show) and _found(each, search)]
         names = matching[offset : offset + limit]
         if not against:
-            every = {each.case: each for each in read_outcomes(tx, row.id, names)}
+            every = {each.case: each for each in results.outcomes(tx, row.id, names)}
         page = [every[name] for name in names]
         sides = (
             before.sides([each.before for each in page]),
@@ -69,10 +68,6 @@ def job_diff(
         next_offset=offset + limit if offset + limit < len(matching) else None,
         cases=[case_diff(*each) for each in zip(page, *sides, strict=True)],
     )
-
-
-def read_outcomes(tx: Transaction, job: str, cases: Sequence[str] | None = None) -> list[Outcome]:
-    return [Outcome.from_row(row) for row in results.outcomes(tx, [job], cases)]
 
 
 def case_diff(outcome: Outcome, before: CaseSide | None, after: CaseSide | None) -> CaseDiff:
@@ -105,14 +100,14 @@ def _between(tx: Transaction, old: StoredJob, new: StoredJob) -> list[Outcome]:
     for job in (old, new):
         if job.pruned:
             raise Conflict(f"job {job.id} is older than `retention_days`, so most of its cases are gone")
-    before = {each.case: each.after for each in read_outcomes(tx, old.id)}
+    before = {each.case: each.after for each in results.outcomes(tx, old.id)}
     found = [
         replace(each, before=before.get(each.case), change="unchanged", listed=None)
-        for each in read_outcomes(tx, new.id)
+        for each in results.outcomes(tx, new.id)
     ]
-    epochs = {orjson.loads(job.summary)["epoch"] for job in (old, new)}
+    epochs = {Summary.model_validate_json(job.summary).epoch for job in (old, new)}
     outcomes.classify(found, same_draws=len(epochs) == 1 and "noise_floor" not in (old.kind, new.kind))
-    return sorted(found, key=Outcome.rank)
+    return outcomes.ranked(found)
 
 
 def _require_one_instrument(old: StoredJob, new: StoredJob) -> None:
@@ -137,7 +132,7 @@ def _require_one_instrument(old: StoredJob, new: StoredJob) -> None:
 def case_detail(service: Service, job: str, case: str) -> CaseDetail:
     with service.db.read() as tx:
         row = finished(jobs.find(tx, job))
-        found = read_outcomes(tx, row.id, [storable(case)])
+        found = results.outcomes(tx, row.id, [storable(case)])
         if not found:
             why = "; it is older than `retention_days`, and kept only its changed cases" if row.pruned else ""
             raise NotFound(f"job {row.id} has no case {case[:80]!r}{why}")
@@ -157,9 +152,7 @@ def case_detail(service: Service, job: str, case: str) -> CaseDetail:
 
 def _history(tx: Transaction, job: StoredJob, case: str) -> list[CasePoint]:
     recent = results.recent(tx, job.repo, job.suite, ["evaluate"], _HISTORY)
-    by_job = {
-        row.job: Outcome.from_row(row) for row in results.outcomes(tx, [each.id for each in recent], [case])
-    }
+    by_job = results.outcomes_of_case(tx, [each.id for each in recent], case)
     return [
         CasePoint(
             job=each.id,

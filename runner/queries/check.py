@@ -2,21 +2,21 @@
 
 from typing import Any
 
+import numpy as np
 import orjson
 
-from runner.jobs import history
-from runner.jobs.budgets import budget_for, vet_models
-from runner.jobs.readings import Reader, cost_of_a_draw
-from runner.jobs.sensitivity import recent_edits, sensitivity
+from runner.evaluate.sensitivity import sensitivity
+from runner.jobs import load
 from runner.ledger import builds, results
 from runner.ledger.draws import Window
 from runner.ledger.spend import dollars, money
-from runner.plan.commits import Revision
-from runner.plan.instrument import configuration_of
-from runner.plan.model import BASELINE, CANDIDATE, OLD_INSTRUMENT, Row
+from runner.plan.keys import configuration_of
+from runner.plan.kinds import plan_job
+from runner.plan.model import BASELINE, CANDIDATE, REFERENCE, Row
 from runner.plan.planner import Planner
 from runner.service import Service
 from runner.views.requests import JobRequest
+from runner.views.stored import GateSize
 from runner.views.suites import Estimate
 from workers.providers.protocols import worst_case
 from workers.providers.settings import price_of
@@ -26,53 +26,42 @@ _NOTHING_MEASURED = "Run `fairdraw noise-floor` to learn what drop this suite ca
 
 
 def check_suite(service: Service, request: JobRequest, *, admin: bool) -> Estimate:
-    revision = Revision(service, request)
-    planner, suite = Planner(service, revision), revision.own.suite
-    plan = planner.plan(request)
-    budget = budget_for(planner.settings, revision, request.budget_usd, admin=admin)
-    vet_models(service, plan)
-    drawn = [side for name, side in plan.sides.items() if name not in OLD_INSTRUMENT and not side.problem]
-    rows = list({row.key: row._replace(case=row.key) for side in drawn for row in side.rows}.values())
+    planner = Planner(service, request)
+    plan, path = plan_job(planner, request), planner.revision.path
+    budget = planner.budget(request.budget_usd, admin=admin)
+    planner.check_models(plan)
+    sides = [side for role, side in plan.sides.items() if role in (CANDIDATE, BASELINE, REFERENCE)]
+    rows = list({row.key: row for side in sides if not side.problem for row in side.rows}.values())
     configurations = [
-        configuration_of(plan.sides[name], plan.epoch) for name in (CANDIDATE, BASELINE) if name in plan.sides
+        configuration_of(plan.sides[role], plan.epoch) for role in plan.sides.keys() & {CANDIDATE, BASELINE}
     ]
     with service.db.read() as tx:
         pins = builds.pins(builds.known(tx, request.repo))
-        window = Window(
-            pins, plan.window, without=results.unconfirmed_floors(tx, request.repo, revision.path)
-        )
-        readings = Reader(tx, plan.panels, window).read(rows)
-        floors = history.floors(tx, request.repo, revision.path, configurations, pins)
-        edits = recent_edits(tx, request.repo, revision.path)
-    floor = next((each for each in floors if not each.unconfirmed), None)
-    gated = len(plan.gated_keys(plan.candidate))
-    detects = sensitivity(
-        edits, (floor.floor, floor.summary["cases"]) if floor else None, gated, plan.tolerance, plan.repeats
+        window = Window(pins, plan.window, without=results.unconfirmed_floors(tx, request.repo, path))
+        scores = load.read_scores(tx, plan, rows, window)
+        floors = load.floors(tx, request.repo, path, configurations, pins)
+        edits = load.recent_edits(tx, request.repo, path)
+    floor = next((each for each in floors if not each.summary.unconfirmed), None)
+    gate = GateSize(
+        cases=len(plan.gated_keys(plan.candidate)), tolerance=plan.tolerance, repeats=plan.repeats
     )
-    missing = [
-        (row, max(0, plan.repeats - readings[row.key].complete - readings[row.key].lacking)) for row in rows
-    ]
-    draws_missing = sum(count for _, count in missing)
-    to_score = draws_missing + sum(each.lacking for each in readings.values())
-    sample = [row for row, count in missing if count or readings[row.key].lacking][:_PRICED_CASES]
+    detects = sensitivity(edits, (floor.floor, floor.summary.cases) if floor else None, gate)
+    missing = np.maximum(plan.repeats - scores.tally.drawn - scores.pending, 0)
+    draws_missing, to_score = int(missing.sum()), int(missing.sum() + scores.pending.sum())
+    sample = [rows[index] for index in np.flatnonzero(missing + scores.pending)[:_PRICED_CASES]]
     calls = [call for row in sample for call in _calls(planner, row)]
     worst = sum(worst_case(service.providers, *call, longest=True) for call in calls)
     dearest = max((worst_case(service.providers, *call) for call in calls), default=0)
     unpriced = sorted({model for model, _ in calls if price_of(service.providers, model) is None})
     scale = to_score / len(sample) if sample else 0
-    each_costs = cost_of_a_draw(list(readings.values())) or (floor and floor.summary["draw_cost"])
+    each_costs = scores.draw_cost or (floor and floor.summary.draw_cost)
+    used = sorted({row.scorers for row in plan.candidate.rows})
     return Estimate(
-        name=suite.name,
+        name=planner.revision.own.suite.name,
         cases=len(plan.candidate.rows),
         quarantined=sum(info.quarantined for info in plan.cases.values()),
         repeats=plan.repeats,
-        scorers=list(
-            dict.fromkeys(
-                member.name
-                for panel in {plan.panels[row.panel] for row in plan.candidate.rows}
-                for member in panel
-            )
-        ),
+        scorers=list({scorer.name: None for place in used for scorer in plan.scorer_sets[place]}),
         baseline_sha=plan.sides[BASELINE].sha if BASELINE in plan.sides else None,
         draws_stored=len(rows) * plan.repeats - draws_missing,
         draws_missing=draws_missing,
@@ -95,10 +84,10 @@ def check_suite(service: Service, request: JobRequest, *, admin: bool) -> Estima
 
 def _calls(planner: Planner, row: Row) -> list[tuple[str, dict[str, Any]]]:
     """The model calls of one draw. A judge's prompt is stood in for by its options."""
-    request = orjson.loads(planner.sides.requests[row.key][1])
+    request = orjson.loads(planner.renderer.requests[row.key][1])
     calls = [(request["model"], request)] * (1 + len(request.get("turns", ()))) if "model" in request else []
     for key in row.checks:
-        text = planner.sides.checks[key][1]
+        text = planner.renderer.checks[key][1]
         check = orjson.loads(text)
         if "model" in check:
             body = {"messages": [{"role": "user", "content": text}], "params": check.get("params", {})}

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import orjson
 
 from runner.errors import Conflict
-from runner.jobs.outcomes import Seen
-from runner.jobs.readings import draw_scores
 from runner.ledger import draws
 from runner.ledger.database import Transaction, chunks
 from runner.ledger.draws import MISSING, Window
 from runner.ledger.jobs import StoredJob
 from runner.views.jobs import CaseSide, DrawView, ScoreView
+from runner.views.stored import CaseFigures, Summary
 
 _EXAMPLE_LENGTH = 2000
 _DRAW_LENGTH = 200_000
@@ -35,19 +35,15 @@ def finished(job: StoredJob) -> StoredJob:
 
 class Evidence:
     def __init__(self, tx: Transaction, job: StoredJob, *, before: bool = False) -> None:
-        summary = orjson.loads(job.summary)
+        summary = Summary.model_validate_json(job.summary)
         own = job.id if job.kind == "noise_floor" else None
         self._tx = tx
-        self._panels = summary["panels"]
+        self._scorer_sets = summary.scorer_sets
         self._window = Window(
-            summary["pins"],
-            summary["window"],
-            own,
-            summary.get("pins_before") if before else None,
-            summary.get("without", ()),
+            summary.pins, summary.window, own, summary.pins_before if before else None, summary.without
         )
 
-    def sides(self, sides: Sequence[Seen | None]) -> list[CaseSide | None]:
+    def sides(self, sides: Sequence[CaseFigures | None]) -> list[CaseSide | None]:
         """Each with one typical draw: never the best, which would flatter the case."""
         found = {}
         for part in chunks([side for side in sides if side], _CASES_A_READ):
@@ -59,10 +55,10 @@ class Evidence:
                 )
         return [found.get(id(side)) for side in sides]
 
-    def draws(self, side: Seen | None) -> list[DrawView]:
+    def draws(self, side: CaseFigures | None) -> list[DrawView]:
         return self._views([side], self._counted([side]), brief=False)[0] if side else []
 
-    def _counted(self, sides: Sequence[Seen]) -> list[list[Draw]]:
+    def _counted(self, sides: Sequence[CaseFigures]) -> list[list[Draw]]:
         upto = {side.key: side.last for side in sides}
         stored = draws.survey(self._tx, [(side.key, side.checks) for side in sides], self._window, upto)
         return [
@@ -74,15 +70,11 @@ class Evidence:
             for each in stored
         ]
 
-    def _score(self, side: Seen, draw: Draw) -> float | None:
-        weights = [weight for _, weight, _ in self._panels[side.panel]]
-        return (
-            None
-            if None in draw.values
-            else next(iter(draw_scores([[value] for value in draw.values], weights)))
-        )
+    def _score(self, side: CaseFigures, draw: Draw) -> float | None:
+        weights = [scorer.weight for scorer in self._scorer_sets[side.panel]]
+        return None if None in draw.values else float(np.average(draw.values, weights=weights))
 
-    def _typical(self, side: Seen, counted: list[Draw]) -> list[Draw]:
+    def _typical(self, side: CaseFigures, counted: list[Draw]) -> list[Draw]:
         def distance(draw: Draw) -> tuple[float, float]:
             score = self._score(side, draw)
             return (2.0, 0.0) if score is None else (round(abs(score - side.mean), 9), score - draw.errored)
@@ -90,7 +82,7 @@ class Evidence:
         return sorted(counted, key=distance)[:1]
 
     def _views(
-        self, sides: Sequence[Seen], chosen: Sequence[list[Draw]], *, brief: bool
+        self, sides: Sequence[CaseFigures], chosen: Sequence[list[Draw]], *, brief: bool
     ) -> list[list[DrawView]]:
         slots = {(side.key, draw.slot) for side, its in zip(sides, chosen, strict=True) for draw in its}
         outputs = draws.outputs(self._tx, slots)
@@ -101,16 +93,21 @@ class Evidence:
         ]
 
     def _view(
-        self, side: Seen, draw: Draw, output: Any, reasons: dict[tuple[str, int, str], str], brief: bool
+        self,
+        side: CaseFigures,
+        draw: Draw,
+        output: Any,
+        reasons: dict[tuple[str, int, str], str],
+        brief: bool,
     ) -> DrawView:
         stored, length = output or {}, _EXAMPLE_LENGTH if brief else _DRAW_LENGTH
         text, named = (
             stored.get("text", ""),
-            zip(self._panels[side.panel], side.checks, draw.values, strict=True),
+            zip(self._scorer_sets[side.panel], side.checks, draw.values, strict=True),
         )
         scores = [
-            ScoreView(scorer=member[0], value=value, reason=reasons.get((side.key, draw.slot, check)))
-            for member, check, value in named
+            ScoreView(scorer=scorer.name, value=value, reason=reasons.get((side.key, draw.slot, check)))
+            for scorer, check, value in named
         ]
         calls = stored.get("tool_calls", [])
         return DrawView(

@@ -3,8 +3,6 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-import orjson
-
 from runner.ledger import audit, builds, jobs, spend
 from runner.ledger.database import Transaction
 from runner.ledger.jobs import JobHead, StoredJob
@@ -19,6 +17,7 @@ from runner.views.results import (
     RescoreResult,
     Result,
 )
+from runner.views.stored import Summary
 
 _RESULTS: dict[str, type[Result]] = {
     "evaluate": EvaluationResult,
@@ -100,7 +99,10 @@ def _summary(row: JobHead, cost: spend.JobCost) -> dict[str, Any]:
 
 def _is_stale(tx: Transaction, floor: StoredJob) -> bool:
     """By the latest job on the trusted branch, so that reading a job needs no git."""
-    summary = orjson.loads(floor.summary)
+    summary = Summary.model_validate_json(floor.summary)
     latest = jobs.newest(tx, floor.repo, floor.suite, jobs.DRAWING, trusted=True, after=floor)
-    changed = latest is not None and orjson.loads(latest.summary)["configuration"] != summary["configuration"]
-    return changed or builds.moved(tx, floor.repo, summary["builds"])
+    changed = (
+        latest is not None
+        and Summary.model_validate_json(latest.summary).configuration != summary.configuration
+    )
+    return changed or builds.moved(tx, floor.repo, summary.builds)

@@ -2,17 +2,14 @@
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
 
 import numpy as np
-import orjson
 
 from runner.errors import BadInput
-from runner.jobs.measures import quarantined
-from runner.jobs.outcomes import Outcome, tally_of
-from runner.ledger import jobs
+from runner.evaluate.measures import quarantined
+from runner.evaluate.outcomes import tally_of
+from runner.ledger import jobs, results
 from runner.plan.commits import Revision
-from runner.queries.cases import read_outcomes
 from runner.service import Service
 from runner.stats import what_if as stats
 from runner.stats.distributions import Floats
@@ -20,6 +17,7 @@ from runner.stats.floor import propose_quarantine, sd_without
 from runner.stats.tally import Floor
 from runner.suites.quarantine import QuarantineHistory, quarantine_history
 from runner.views.requests import SuiteAt, WhatIfRequest
+from runner.views.stored import Outcome, Summary
 from runner.views.suites import Lever, ListSize, Proposal, QuarantineEntry, QuarantineReport, WhatIf
 
 _STABLE_DRAWS = 3
@@ -38,7 +36,7 @@ _LEVERS: dict[stats.LeverName, str] = {
 class FloorCases:
     mean: float
     floor: Floor
-    summary: dict[str, Any]
+    judge_share: float
     cases: list[Outcome]  # those with a score, quarantined ones too
 
 
@@ -47,10 +45,11 @@ def latest_floor(service: Service, repo: str, suite: str) -> FloorCases | None:
         job = jobs.newest(tx, repo, suite, ["noise_floor"])
         if job is None:
             return None
-        cases = [each for each in read_outcomes(tx, job.id) if each.after and each.after.n]
-    summary = orjson.loads(job.summary)
+        cases = [each for each in results.outcomes(tx, job.id) if each.after and each.after.n]
+    summary = Summary.model_validate_json(job.summary)
+    assert summary.floor
     return FloorCases(
-        job.mean or 0.0, Floor(**summary["floor"]), summary, sorted(cases, key=lambda each: each.case)
+        job.mean or 0.0, summary.floor, summary.judge_share, sorted(cases, key=lambda each: each.case)
     )
 
 
@@ -65,14 +64,14 @@ def quarantine_report(service: Service, at: SuiteAt) -> QuarantineReport:
         history = quarantine_history(revision.repository, revision.sha, suite.quarantine_path)
     floor = latest_floor(service, at.repo, revision.path)
     measured = {each.case: each.after for each in floor.cases} if floor else {}
-    entries = []
+    entries, today = [], datetime.now(UTC).date()
     for entry in suite.quarantine:
         added, seen = history.added.get(entry.case), measured.get(entry.case)
         entries.append(
             QuarantineEntry(
-                **dict(quarantined(dict(entry), seen.mean if seen else None)),
+                **dict(quarantined(dict(entry), seen.mean if seen else None, today)),
                 author=added.author if added else None,
-                age_days=(datetime.now(UTC).date() - added.date).days if added else None,
+                age_days=(today - added.date).days if added else None,
                 stable_again=bool(
                     seen
                     and seen.n >= _STABLE_DRAWS
@@ -114,7 +113,7 @@ def what_if(service: Service, request: WhatIfRequest) -> WhatIf:
     ):
         mean, sd = floor.mean if mean is None else mean, sd or floor.floor.sd
         spread = variances([each for each in floor.cases if not each.quarantined]), floor.floor
-        judge_share = floor.summary["judge_share"]
+        judge_share = floor.judge_share
     if mean is None or sd is None:
         raise BadInput("give a mean and an sd, or measure them first with `fairdraw noise-floor`")
     found = stats.what_if(mean, sd, request.threshold, request.drop, request.attempts)

@@ -16,13 +16,13 @@ import orjson
 from cronsim import CronSim
 
 from runner.errors import FairdrawError, Unavailable
-from runner.jobs import history
+from runner.jobs.load import floors
 from runner.jobs.post import post_job
 from runner.ledger import builds, jobs, marks
 from runner.ledger.retention import prune
 from runner.ledger.spend import DAY
-from runner.plan.commits import Revision
-from runner.plan.instrument import configuration_of
+from runner.plan.keys import configuration_of
+from runner.plan.kinds import plan_job
 from runner.plan.planner import Planner
 from runner.server.webhook import deliver
 from runner.service import Service
@@ -98,19 +98,19 @@ class Scheduler:
     def _redo_stale(self, request: JobRequest) -> None:
         service = self._service
         with service.db.read() as tx:
-            if not history.floors(tx, request.repo, request.suite, (), {}) or self._busy(request):
+            if not floors(tx, request.repo, request.suite, (), {}) or self._busy(request):
                 return
-        planner = Planner(service, Revision(service, request))
+        planner = Planner(service, request)
         which, at = (request.repo, request.suite), (planner.revision.sha, planner.epoch)
         if self._configurations.get(which, (None,))[0] != at:
             self._configurations[which] = (
                 at,
-                configuration_of(planner.plan(request).candidate, planner.epoch),
+                configuration_of(plan_job(planner, request).candidate, planner.epoch),
             )
         configuration = self._configurations[which][1]
         with service.db.read() as tx:
             pins = builds.pins(builds.known(tx, request.repo))
-            best = history.floors(tx, request.repo, request.suite, [configuration], pins)[0]
+            best = floors(tx, request.repo, request.suite, [configuration], pins)[0]
         if best.stale:
             post_job(service, request, tick=f"{configuration} after {best.job}")
 

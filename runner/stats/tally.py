@@ -1,5 +1,6 @@
 """What the statistics know of a set of draws: a few numbers for each case, and the noise they show."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -41,8 +42,15 @@ class Tally:
         """Each case's sample variance; 0 where a single draw cannot show one."""
         return np.maximum(self.m2, 0.0) / np.maximum(self.n - 1, 1)
 
-    def take(self, mask: Mask) -> "Tally":
-        if mask.all():
+    @classmethod
+    def joined(cls, parts: Sequence["Tally"]) -> Self:
+        columns = zip(
+            *((each.n, each.mean, each.m2, each.errored, each.drawn - each.n) for each in parts), strict=True
+        )
+        return cls(*map(np.concatenate, columns))
+
+    def take(self, mask: Mask | Ints) -> "Tally":
+        if mask.dtype == bool and mask.all():
             return self
         unscored = None if self.unscored is None else self.unscored[mask]
         return Tally(self.n[mask], self.mean[mask], self.m2[mask], self.errored[mask], unscored)

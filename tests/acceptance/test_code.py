@@ -142,10 +142,10 @@ def deployed(app, query=""):
 
 
 @embedded
-def test_an_http_targets_baseline_is_its_stored_draws_or_none(app):
+def test_an_http_targets_baseline_is_its_stored_draws_and_without_them_nothing_passes(app):
     base = app.push(deployed(app), rows(4), **{"server.py": "v1"})
     unmatched = app.result(app.propose("early", **{"server.py": "v2"}))
-    assert (unmatched["verdict"], app.calls()) == ("ungated", {"small": 4})
+    assert (unmatched["verdict"], app.calls()) == ("inconclusive", {"small": 4})
 
     assert (app.result(base)["mean"], app.calls()) == (1, {"small": 4})
     app.fake.answer = lambda call: "wrong" if number(call) < 2 else steered(call)

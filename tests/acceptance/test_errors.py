@@ -172,4 +172,14 @@ def test_unscorable_outputs_of_the_baseline_or_in_quarantine_block_nothing_for_g
     repair = app.propose("pr", suite("v2", scorers=JUDGED["scorers"], quarantine="q.yaml"))
     assert "of the baseline's" in app.finish(repair)["error"]
     result = app.result(repair)
-    assert (result["verdict"], result["cases"]) == ("pass", 7)
+    assert (result["verdict"], result["cases"]) == ("pass", 10)
+
+
+@pytest.mark.parametrize("lab", ["embedded"], indirect=True)
+def test_a_scorer_that_breaks_on_a_wrong_output_does_not_turn_it_into_a_pass(app):
+    app.fake.answer = judging(lambda call: "Hmm." if "wrong" in call.prompt else verdict(1))
+    app.push(JUDGED | {"gate": {"threshold": 1}}, rows(60))
+    hidden = app.result(app.propose("pr", JUDGED | suite("break:1", scorers=JUDGED["scorers"])))
+    assert (hidden["verdict"], hidden["final"], "c0" in hidden["reason"]) == ("inconclusive", False, True)
+    app.fake.answer = steered
+    assert app.result("pr")["verdict"] == "fail"

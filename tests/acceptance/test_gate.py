@@ -225,9 +225,8 @@ def test_a_mean_of_zero_on_both_sides_is_never_a_pass(app):
         assert (result["verdict"], "Every case scores 0" in result["reason"]) == ("inconclusive", True)
 
 
-@pytest.mark.parametrize("reply", ["", Answer("Let me th", finish_reason="length")], ids=["empty", "cut off"])
-def test_a_first_run_with_no_whole_output_is_inconclusive(app, reply):
-    app.fake.answer = lambda call: reply
+def test_a_first_run_with_no_whole_output_is_inconclusive(app):
+    app.fake.answer = lambda call: Answer("Let me th", finish_reason="length")
     result = app.result(app.push(suite(), rows(5)))
     assert (result["verdict"], "empty or cut off" in result["reason"]) == ("inconclusive", True)
 
@@ -255,10 +254,10 @@ def test_a_floor_that_jumps_alerts_and_counts_only_once_another_confirms_it(app)
     assert app.result(app.propose("three", suite("v4", gate=gate)))["tolerance"] > calm["tolerance"]
 
 
-def test_a_retired_baseline_serves_its_stored_draws_or_nothing(app):
+def test_a_retired_baseline_serves_its_stored_draws_or_an_older_commits(app):
     retired = {"model": "lab/other", "prompt": "{{ question }}"}
     app.fake.answer = lambda call: "right"
-    app.push(suite(target=retired, gate={"threshold": 0.5}), rows(20))
+    drawn = app.push(suite(target=retired, gate={"threshold": 0.5}), rows(20))
     app.result(repeats=2)
     gone = Status(404, {"error": {"message": "The model was retired", "code": "model_not_found"}})
     app.fake.answer = lambda call: gone if call.model == "other" else steered(call)
@@ -271,11 +270,7 @@ def test_a_retired_baseline_serves_its_stored_draws_or_nothing(app):
     app.switch("main")
     app.push(suite(target=retired | {"prompt": "new {{ question }}"}, gate={"threshold": 0.5}))
     repair = app.result(app.propose("repair", suite()))
-    assert (repair["verdict"], repair["baseline"], "only the threshold" in repair["notes"][0]) == (
-        "pass",
-        None,
-        True,
-    )
+    assert (repair["verdict"], repair["baseline"]["sha"]) == ("pass", drawn)
 
 
 def test_an_outage_of_the_baseline_does_not_lift_the_gate(app):

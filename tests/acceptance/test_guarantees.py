@@ -56,8 +56,8 @@ def test_two_jobs_that_conclude_at_once_get_one_verdict(app, monkeypatch):
         write = service.db.write
         monkeypatch.setattr(jobs, "start", note_start)
         monkeypatch.setattr(service.db, "write", write_together)
-        posted = list(pool.map(lambda sha: post_job(service, JobRequest(repo=app.name, sha=sha))[0], shas))
-    first, second = (app.client.wait({"id": job.id, "state": "queued"})["result"] for job in posted)
+        posted = list(pool.map(lambda sha: post_job(service, JobRequest(repo=app.name, sha=sha)).job, shas))
+    first, second = (app.client.wait({"id": job, "state": "queued"})["result"] for job in posted)
     assert (started, first["decided"]) == (set(), second["decided"])
 
 

@@ -7,17 +7,12 @@ import orjson
 from runner.errors import BadInput, Conflict
 from runner.jobs.post import post_job
 from runner.ledger import audit, blobs, jobs
-from runner.plan.commits import Revision
 from runner.plan.planner import Planner
-from runner.queries.jobs import get_job
-from runner.queries.suite import get_reference
 from runner.service import Service
-from runner.views.jobs import Job
 from runner.views.requests import EpochRequest, JobRequest, ReferenceRequest
-from runner.views.suites import AuditLog, Decision, Reference
 
 
-def override(service: Service, job: str, by: str, reason: str) -> Job:
+def override(service: Service, job: str, by: str, reason: str) -> None:
     """It stands beside the verdict, so it holds for every commit that meets the same verdict."""
     with service.db.write() as tx:
         row = jobs.find(tx, job)
@@ -34,24 +29,25 @@ def override(service: Service, job: str, by: str, reason: str) -> Job:
             reason=reason,
             detail=detail,
         )
-    return get_job(service, row.id)
 
 
-def set_reference(service: Service, request: ReferenceRequest, by: str) -> Reference:
-    """Copies what drawing the commit takes into the ledger, where a force-push cannot reach it."""
-    revision = Revision(service, request)
+def set_reference(service: Service, request: ReferenceRequest, by: str) -> str:
+    """Copies what drawing the commit takes into the ledger, where a force-push cannot reach it.
+
+    Returns the suite's path.
+    """
+    planner = Planner(service, request)
+    revision, version = planner.revision, planner.own
     if revision.working_tree:
         raise BadInput("a reference is a commit, not the working tree")
-    planner = Planner(service, revision)
-    version = planner.sides.versions.of(revision.own, revision.sha)
-    side, _ = planner.sides.own(version)
-    planner.sides.store(service.db, [row.key for row in side.rows])
+    side, _ = planner.renderer.own(version)
+    planner.renderer.store(service.db, [row.key for row in side.rows])
     detail: dict[str, Any] = {"sha": revision.sha, "version": blobs.put_one(service.db, version.freeze())}
     if planner.reference:
         # Posted while the old reference still stands, this job measures the offset between the two.
         measuring = JobRequest(repo=request.repo, sha=str(revision.sha), suite=request.suite)
         detail["previous_sha"] = orjson.loads(planner.reference.detail)["sha"]
-        detail["job"] = post_job(service, measuring)[0].id
+        detail["job"] = post_job(service, measuring).job
     with service.db.write() as tx:
         audit.record(
             tx,
@@ -62,38 +58,13 @@ def set_reference(service: Service, request: ReferenceRequest, by: str) -> Refer
             reason=request.reason,
             detail=detail,
         )
-    reference = get_reference(service, request.repo, revision.path)
-    assert reference
-    return reference
+    return revision.path
 
 
-def start_epoch(service: Service, request: EpochRequest, by: str) -> Decision:
+def start_epoch(service: Service, request: EpochRequest, by: str) -> audit.DecisionRow:
     """Every draw key of the repository changes, so both sides are drawn again."""
     service.repo_settings(request.repo)
     with service.db.write() as tx:
-        return _view(
-            audit.record(
-                tx, repo=request.repo, kind="epoch", subject=request.repo, actor=by, reason=request.reason
-            )
+        return audit.record(
+            tx, repo=request.repo, kind="epoch", subject=request.repo, actor=by, reason=request.reason
         )
-
-
-def audit_log(service: Service, repo: str | None, before: int | None = None, limit: int = 100) -> AuditLog:
-    with service.db.read() as tx:
-        rows = audit.page(tx, limit + 1, repo, before)
-    return AuditLog(
-        decisions=[_view(row) for row in rows[:limit]], next=rows[limit - 1].id if rows[limit:] else None
-    )
-
-
-def _view(row: audit.DecisionRow) -> Decision:
-    return Decision(
-        id=row.id,
-        repo=row.repo,
-        kind=row.kind,
-        subject=row.subject,
-        by=row.actor,
-        reason=row.reason,
-        at=row.at,
-        detail=orjson.loads(row.detail),
-    )

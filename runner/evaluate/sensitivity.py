@@ -1,18 +1,15 @@
 """What a suite can detect, judged by its recent edits or else by its noise floor."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import sqrt
 from statistics import fmean
 
-import orjson
-
-from runner.ledger import results
-from runner.ledger.database import Transaction
 from runner.stats.contrast import BEYOND_RESHUFFLING, Noise
-from runner.stats.sequential import DEFAULT_REPEATS, Tolerance, cases_needed, detectable_drop
+from runner.stats.sequential import DEFAULT_REPEATS, cases_needed, detectable_drop
 from runner.stats.tally import Floor
+from runner.views.stored import GateSize
 
-_JOBS_SEARCHED = 50
 _REPEATS_SHOWN = (1, 2, 3, 5, 8, 12, 24)
 _TOLERANCES_SHOWN = (0.2, 0.1, 0.05, 0.02)
 
@@ -25,21 +22,12 @@ class Sensitivity:
     notes: list[str]
 
 
-def recent_edits(tx: Transaction, repo: str, suite: str) -> list[Noise]:
-    """The noise that each recently judged edit showed."""
-    found = {}
-    for job in results.recent(tx, repo, suite, ["evaluate"], _JOBS_SEARCHED):
-        ruling = orjson.loads(job.summary)["ruling"]
-        if ruling.get("noise"):
-            found[ruling["key"]] = Noise(**ruling["noise"])
-    return list(found.values())
-
-
 def sensitivity(
-    edits: list[Noise], floor: tuple[Floor, int] | None, cases: int, tolerance: Tolerance, repeats: int
+    edits: Sequence[Noise], floor: tuple[Floor, int] | None, gate: GateSize
 ) -> Sensitivity | None:
     """`floor` comes with its number of cases. With neither an edit nor a floor, nothing is known."""
-    notes, repeats = [], repeats or DEFAULT_REPEATS  # a rescore has no repeats of its own
+    notes, cases, tolerance = [], gate.cases, gate.tolerance
+    repeats = gate.repeats or DEFAULT_REPEATS  # a rescore has no repeats of its own
     if edits:
         repeat, reshuffle = fmean(each.repeat for each in edits), fmean(each.reshuffle for each in edits)
         noise = Noise(cases, repeat, reshuffle, edits[0].common)

@@ -1,0 +1,348 @@
+"""An evaluation: draw what the gate asks for, then give the verdict, or repeat the one already given."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from runner.evaluate import outcomes
+from runner.evaluate.measures import Measures, instrument_change
+from runner.evaluate.reasons import Grounds, explain
+from runner.evaluate.state import Conclusion, Need, NoResult, State
+from runner.plan import keys
+from runner.plan.model import BASELINE, CANDIDATE, FALLBACK, OLD_ON_CANDIDATE, OLD_SCORERS
+from runner.stats.distributions import ROUNDING, Mask
+from runner.stats.estimate import Offset, exceeds_noise
+from runner.stats.gate import CRITICAL_MEAN, Failures, GateResult, decide
+from runner.stats.sequential import Rule
+from runner.stats.tally import Tally
+from runner.views.results import Decided, EvaluationResult, FloorSummary, InstrumentChange
+from runner.views.stored import Outcome, StoredVerdict
+
+
+class VerdictKeys(NamedTuple):
+    """Where a verdict on these draws is stored. A provisional one must not take a final one's place."""
+
+    final: str
+    excused: (
+        str  # a pass despite what the baseline fails too, which must not carry over to the trusted branch
+    )
+    few_repeats: str
+    unscored: str
+    no_baseline: str
+    no_old_scorers: str
+
+
+class _Blocker(NamedTuple):
+    """Why the commit cannot pass, though nothing fails: something that should have been measured was not."""
+
+    reason: str
+    key: str | None = None  # set where posting again may remove the cause
+
+
+def verdict_keys(state: State) -> VerdictKeys:
+    """A verdict belongs to both sides' draws, the instrument and the gate, and not to a commit."""
+    plan, baseline = state.plan, state.baseline
+    compared = baseline if baseline and state.scores[baseline].tally.n[state.counted].any() else None
+    sides = [plan.sides[role] for role in (CANDIDATE, compared) if role]
+    models = {model for side in sides for model in side.models} or state.target_builds
+    gap = plan.gap or ("no baseline" if baseline and not compared else None)
+    final = keys.verdict_key(plan, sides, {model: state.pins.get(model) for model in models}, state.pins, gap)
+    excused, *provisional = (keys.variant(final, name) for name in VerdictKeys._fields[1:])
+    found = VerdictKeys(final, excused, *provisional)
+    return found._replace(few_repeats=keys.variant(found.few_repeats, plan.on_trusted))
+
+
+def advance(state: State) -> list[Need] | Conclusion:
+    if not any(map(state.problem, OLD_SCORERS)) and (needs := state.needs(OLD_SCORERS, 0)):
+        return needs
+    evaluation = _Evaluation(state)
+    if given := evaluation.earlier_verdict():
+        return evaluation.conclude(given)
+    gate = None if state.plan.exempt else evaluation.decide(evaluation.tally, evaluation.before)
+    if gate and gate.verdict is None:
+        return evaluation.more_draws(gate)
+    blocker = None if gate and gate.verdict == "fail" else evaluation.blocker(gate)
+    if blocker and blocker.key == evaluation.keys.unscored and not state.has_asked("retry", CANDIDATE):
+        unscored = state.candidate.unscored
+        return state.needs_of(CANDIDATE, unscored, np.zeros_like(unscored), "retry")
+    return evaluation.conclude(evaluation.verdict(gate, blocker))
+
+
+class _Evaluation(Measures):
+    def __init__(self, state: State) -> None:
+        super().__init__(state)
+        self.keys = verdict_keys(state)
+        self.baseline = state.baseline and state.scores[state.baseline]
+        self.before = self.baseline.tally.take(self.gated) if self.baseline else None
+        self.shared = (
+            state.candidate.shared_with(self.baseline) if self.baseline else ~np.ones_like(self.gated)
+        )
+        self.few_repeats = self.tally.drawn.min() < self.plan.final_repeats
+        self.stored_floor = stored = next(
+            (f for f in state.history.floors if not f.summary.unconfirmed), None
+        )
+        # A spread beyond the formula outlasts a change of target. On another instrument it means nothing.
+        usable = stored and stored.summary.instrument == self.instrument.id
+        self.floor = (
+            stored.floor if stored and usable and (not stored.stale or stored.floor.inflation > 1) else None
+        )
+        self.compared = self.difference(state.baseline, self.floor) if state.baseline else None
+        self.of_pr = [each for each in state.history.of_pr if each.key != self.keys.final]
+
+    def earlier_verdict(self) -> StoredVerdict | None:
+        names = [] if self.plan.on_trusted else [self.keys.excused]
+        names += [self.keys.final, self.keys.few_repeats] if self.few_repeats else [self.keys.final]
+        return next(filter(None, map(self.state.history.verdicts.get, names)), None)
+
+    def decide(self, after: Tally, before: Tally | None, cases: Mask | None = None) -> GateResult:
+        """On the gated cases. With other `cases`, it is only the comparison of the two means."""
+        plan, change = self.plan, self.instrument_change
+        failed_before = {case for each in self.of_pr for case in each.failed_critical}
+        earlier = Failures(
+            [each.drop for each in self.of_pr if each.drop],
+            any(each.under_threshold for each in self.of_pr),
+            [index for index, case in enumerate(self.cases) if case in failed_before],
+        )
+        # What the baseline fails only under this commit's stricter scorers is the commit's doing.
+        stricter = plan.baseline_parts != plan.candidate.parts and change and (change.offset or 0) < -ROUNDING
+        rule = Rule(plan.threshold, plan.tolerance, plan.max_repeats, plan.repeats)
+        return decide(
+            after,
+            before,
+            shared=self.shared[self.gated if cases is None else cases],
+            critical=self.state.critical[self.gated] if cases is None else ~np.ones(len(after), dtype=bool),
+            rule=rule if cases is None else replace(rule, threshold=None),
+            floor=self.floor,
+            earlier=earlier,
+            baseline_can_draw=not (self.state.baseline and self.state.problem(self.state.baseline)),
+            may_excuse=not (plan.on_trusted or stricter),
+        )
+
+    def more_draws(self, gate: GateResult) -> list[Need]:
+        needs = []
+        for role, more in ((CANDIDATE, gate.more_candidate), (self.state.baseline, gate.more_baseline)):
+            if role:
+                drawn = self.state.scores[role].tally.drawn
+                wants = drawn.copy()
+                wants[self.gated] += more
+                wants = np.minimum(wants, self.plan.window)
+                needs += self.state.needs_of(role, wants - drawn, wants)
+        if not needs:
+            raise NoResult("the gate asks for more draws than a job may use")
+        return needs
+
+    def blocker(self, gate: GateResult | None) -> _Blocker | None:
+        if gate is None:
+            return self._nothing_measured()
+        return (
+            (_Blocker(self.plan.gap) if self.plan.gap else None)
+            or self._too_little_baseline()
+            or self._hidden_by_broken_scorers(gate)
+            or self._hidden_by_new_scorers()
+            or self._nothing_measured()
+        )
+
+    def _too_little_baseline(self) -> _Blocker | None:
+        role, before = self.state.baseline, self.before
+        if role is None or before is None:
+            return None
+        if any(cause != "gone" for cause, _ in self.state.run.halts.get(role, ())) and not before.drawn.all():
+            advice = "post again, or if it is gone for good, ask an admin to override"
+            return _Blocker(f"The baseline did not answer: {advice}.", self.keys.no_baseline)
+        lacking = int(np.count_nonzero(before.n == 0))
+        if lacking <= len(before) / 2:
+            return None
+        lacks = f"The baseline has no score for {lacking:,} of these {len(before):,} cases"
+        if problem := self.state.problem(role):
+            advice = "Make it run and post again, or ask an admin to override"
+            return _Blocker(
+                f"{lacks}, and cannot run: {problem.rstrip('.')}. {advice}.", self.keys.no_baseline
+            )
+        if before.drawn.all():
+            example = self.state.outputs.unscored_examples.get(role, "")
+            return _Blocker(f"{lacks}. {example} Repair the scorer, or post again.", self.keys.no_baseline)
+        return _Blocker(f"{lacks}: change the cases' fields and the target in separate commits.")
+
+    def _hidden_by_broken_scorers(self, gate: GateResult) -> _Blocker | None:
+        """The commit must also hold with 0 for every score that is missing, on both sides."""
+        counted, scores, threshold = self.state.counted, self.state.candidate, self.plan.threshold
+        if not scores.unscored[counted].any():
+            return None
+        lowest = scores.lowest.take(counted)
+        before = self.baseline.lowest.take(counted) if self.baseline else None
+        critical = (self.state.critical & (scores.unscored > 0))[counted] & (
+            lowest.mean < CRITICAL_MEAN - ROUNDING
+        )
+        low = threshold and not gate.excused.threshold and lowest.mean.mean() < threshold - ROUNDING
+        if not (critical.any() or low or self.decide(lowest, before, counted).verdict == "fail"):
+            return None
+        example = self.state.outputs.unscored_examples[CANDIDATE]
+        return _Blocker(
+            f"Some outputs could not be scored, and they could hide a failure. {example} "
+            "Repair the scorer, or post again to retry them.",
+            self.keys.unscored,
+        )
+
+    def _hidden_by_new_scorers(self) -> _Blocker | None:
+        """A looser scorer can read the baseline's outputs as before, and still forgive the candidate's."""
+        if not (self.compared and OLD_ON_CANDIDATE in self.plan.sides):
+            return None
+        together, advice = "The target and the scorers changed together", "merge the two changes separately"
+        on_candidate, _ = self.offset(self.state.candidate, self.state.scores[OLD_ON_CANDIDATE])
+        for moved in (self._offset_on_baseline[0], on_candidate):
+            if moved and exceeds_noise(moved, self.compared):
+                alone = f"the scorers alone move the mean by {moved.offset:+.3f}, which is beyond noise"
+                return _Blocker(f"{together}, and {alone}: {advice}.")
+        if any(map(self.state.problem, OLD_SCORERS)):
+            return _Blocker(
+                f"{together}, and the old scorers cannot run: {advice}.", self.keys.no_old_scorers
+            )
+        return None
+
+    def _nothing_measured(self) -> _Blocker | None:
+        outputs, best = self.state.outputs, self.tally.mean.max()
+        # A low token limit is no fault if some case scores in full.
+        if not outputs.any_text or (not outputs.any_whole and best < 1 - ROUNDING):
+            return _Blocker(
+                "Every output is empty or cut off, so nothing was measured: read one with `fairdraw show`. "
+                "If the model ran out of tokens, raise `max_tokens` in the target's `params`."
+            )
+        if self.compared and max(self.compared.baseline_mean, best) < ROUNDING:
+            return _Blocker(
+                "Every case scores 0, in the baseline too, so no drop could show: "
+                "read an output with `fairdraw show`, and repair the target or the scorers."
+            )
+        return None
+
+    def verdict(self, gate: GateResult | None, blocker: _Blocker | None) -> StoredVerdict:
+        state, compared, change = self.state, self.compared, self.instrument_change
+        failed, excused = (gate.failed, gate.excused) if gate else (Failures(), Failures())
+        key = self.keys.excused if excused.threshold or excused.critical else self.keys.final
+        key = (blocker and blocker.key) or (self.keys.few_repeats if self.few_repeats else key)
+        if key in state.history.verdicts:
+            return state.history.verdicts[key]
+        mean = float(self.tally.mean.mean())
+        worse = [each for each in self.outcomes if each.change in ("degraded", "newly_erroring")]
+        verdict, reason = explain(
+            Grounds(
+                self.plan,
+                gate,
+                self.cases,
+                self.tally.mean.tolist(),
+                mean,
+                compared,
+                outcomes.count(self.outcomes),
+                [each.case for each in worse if not each.quarantined],
+                change.offset if change else None,
+                blocker.reason if blocker else None,
+            )
+        )
+        return StoredVerdict(
+            key=key,
+            decided=Decided(
+                job=state.job,
+                sha=state.sha,
+                verdict=verdict,
+                mean=mean,
+                delta=compared and compared.delta,
+                repeats=int(self.tally.drawn.min()),
+                at=state.now,
+            ),
+            reason=reason,
+            drop=failed.drops[0] if failed.drops else None,
+            under_threshold=failed.threshold,
+            failed_critical=[self.cases[index] for index in failed.critical],
+            tolerance=gate and gate.comparison.tolerance,
+            detectable_drop=compared and ((gate and gate.comparison.detectable_drop) or 0.0),
+            threshold_in_noise=bool(gate and gate.threshold_in_noise),
+            # An edit of a few cases says little of what other edits will do.
+            noise=gate.noise if gate and self.shared.mean() <= 0.5 else None,
+        )
+
+    def conclude(self, given: StoredVerdict) -> Conclusion:
+        state, change = self.state, self.instrument_change
+        final = given.key in (self.keys.final, self.keys.excused)
+        listed = [info.listed for info in self.plan.cases.values()]
+        measured = self.measured(self.floor, self._notes(given, final))
+        result = EvaluationResult(
+            **dict(measured),
+            changes=outcomes.count(self.outcomes),
+            verdict=given.decided.verdict,
+            reason=given.reason,
+            final=state.ledger_lasts and final,
+            decided=given.decided,
+            detectable_drop=given.detectable_drop,
+            threshold=self.plan.threshold,
+            tolerance=given.tolerance,
+            baseline=self.comparison(state.baseline, self.compared)
+            if state.baseline and self.compared
+            else None,
+            reference=self.reference(self.floor),
+            noise_floor=self._floor_summary(measured.mean),
+            instrument_offset=change and change.offset,
+            instrument_change=change,
+            added_cases=listed.count("added"),
+            removed_cases=listed.count("removed"),
+            earlier_verdicts=[each.decided for each in self.of_pr if each.key != given.key],
+        )
+        summary = self.summary(measured, result.reference)
+        summary.verdict, summary.offset = given, result.instrument_offset
+        summary.changed_parts = change.parts if change else []
+        summary.outdated_by = [] if final else [self.keys.final, self.keys.excused]
+        # Posting again tries what could not be measured.
+        summary.afresh = BASELINE in state.run.halts or not (final or given.key == self.keys.few_repeats)
+        return Conclusion(result, summary, self.outcomes)
+
+    @cached_property
+    def outcomes(self) -> list[Outcome]:
+        found = outcomes.outcomes_of(self.plan, self.baseline, self.state.candidate)
+        outcomes.classify(found)
+        return outcomes.ranked(found)
+
+    @cached_property
+    def instrument_change(self) -> InstrumentChange | None:
+        plan = self.plan
+        parts = keys.differences(plan.baseline_parts, plan.candidate.parts) if plan.baseline_parts else []
+        parts += [f"judge build of {model}" for model in self.state.history.old_judges]
+        return instrument_change(parts, *self._offset_on_baseline) if parts else None
+
+    @cached_property
+    def _offset_on_baseline(self) -> tuple[Offset | None, list[int]]:
+        return self.offset(self.state.scores.get(BASELINE, self.state.candidate), self.state.old_scores)
+
+    def _floor_summary(self, mean: float) -> FloorSummary | None:
+        stored = self.stored_floor
+        if stored is None:
+            return None
+        delta = self.compared.delta if self.compared else None if stored.stale else mean - stored.mean
+        movement = None if delta is None else delta / stored.floor.sd
+        return FloorSummary(
+            job=stored.job, mean=stored.mean, sd=stored.floor.sd, stale=stored.stale, movement_in_sds=movement
+        )
+
+    def _notes(self, given: StoredVerdict, final: bool) -> list[str]:
+        state, plan, decided, notes = self.state, self.plan, given.decided, []
+        if not state.ledger_lasts:
+            notes.append("This result is not final: its ledger is thrown away, so running again draws again.")
+        if given.key == self.keys.few_repeats:
+            notes.append(f"This verdict is not final: that takes the suite's {plan.final_repeats} repeats.")
+        elif not final:
+            notes.append("This verdict is not final: posting again tries what could not be measured.")
+        elif decided.job != state.job:
+            notes.append(f"The verdict is final: job {decided.job} gave it, at a mean of {decided.mean:.3f}.")
+        if given.threshold_in_noise:
+            notes.append(f"The threshold of {plan.threshold:g} sits inside the noise of the mean.")
+        if self.compared and (problem := state.problem(BASELINE)) and not self.shared.all():
+            older = (
+                f"this is compared with {str(plan.sides[FALLBACK].sha)[:10]}"
+                if state.baseline == FALLBACK
+                else ""
+            )
+            notes.append(f"The baseline cannot run, so {older or 'its stored outputs serve'}: {problem}")
+        if self.before and 0 < (scored := int(np.count_nonzero(self.before.n))) < len(self.before):
+            notes.append(f"The baseline has scores for {scored:,} of the {len(self.before):,} cases.")
+        if problem := next(filter(None, map(state.problem, OLD_SCORERS)), None):
+            notes.append(f"The baseline's own scorers can no longer run: {problem}")
+        return notes

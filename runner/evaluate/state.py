@@ -1,0 +1,192 @@
+"""What `advance` is given, and what it gives back."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from runner.evaluate.scores import Scores
+from runner.plan.model import BASELINE, CANDIDATE, FALLBACK, REFERENCE, Plan, Role
+from runner.stats.contrast import Noise
+from runner.stats.distributions import Ints, Mask
+from runner.stats.tally import Floor
+from runner.views.results import Result
+from runner.views.stored import Build, Outcome, ReferenceFigures, RunState, StoredVerdict, Summary
+
+MOST_UNSCORED = 0.02
+
+# "retry" also redoes unscored draws, "probe" has one draw judged again, and "again" is a second opinion.
+Mode = Literal["score", "retry", "probe", "again"]
+
+
+class NoResult(Exception):
+    """The job ends in `error`, with this message."""
+
+
+class Need(NamedTuple):
+    """Bring the key up to `want` draws, and score all of them with the checks."""
+
+    side: Role
+    key: str
+    checks: tuple[str, ...]
+    want: int
+    size: int  # draws that take work
+    mode: Mode = "score"
+    wave: int = 0  # a key's needs are met in this order
+
+
+class Conclusion(NamedTuple):
+    result: Result
+    summary: Summary
+    outcomes: Sequence[Outcome] = ()  # in the order of the diff
+
+
+class StoredFloor(NamedTuple):
+    job: str
+    mean: float
+    finished_at: float
+    floor: Floor
+    summary: Summary
+    stale: bool  # the target's settings, the cases, the scorers or a build have changed since
+
+
+@dataclass(frozen=True, slots=True)
+class History:
+    """What the suite's earlier jobs say to this one."""
+
+    floors: Sequence[StoredFloor] = ()  # newest first, with the stale ones last
+    edits: Sequence[Noise] = ()  # the noise that recent evaluations showed
+    verdicts: Mapping[str, StoredVerdict] = field(default_factory=dict)  # those given on the same draws
+    of_pr: Sequence[StoredVerdict] = ()  # oldest first
+    old_judges: Mapping[str, str] = field(default_factory=dict)  # the builds that judges had before
+    reference: ReferenceFigures | None = None  # as last measured
+
+
+@dataclass(frozen=True, slots=True)
+class OutputFacts:
+    """What is known of the outputs apart from their scores."""
+
+    cut_off: int = 0
+    any_text: bool = True
+    any_whole: bool = True  # neither empty nor cut off
+    unscored_examples: Mapping[Role, str] = field(default_factory=dict)
+    # For a floor's unstable cases: the scores that each distinct output got.
+    scores_by_output: Mapping[int, list[list[float]]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class State:
+    """A job between two rounds. The last three fields are filled in once nothing is `missing`."""
+
+    job: str
+    sha: str | None
+    now: datetime
+    ledger_lasts: bool
+    discarded: int
+    plan: Plan
+    run: RunState
+    builds: Mapping[str, Build]
+    without: list[str]  # floors whose draws do not count
+    scores: Mapping[Role, Scores]
+    old_scores: Scores | None = None  # the baseline's outputs under the instrument before this one
+    history: History = field(default_factory=History)
+    outputs: OutputFacts = field(default_factory=OutputFacts)
+
+    @property
+    def candidate(self) -> Scores:
+        return self.scores[CANDIDATE]
+
+    @cached_property
+    def pins(self) -> dict[str, str]:
+        return {model: build.name for model, build in self.builds.items()}
+
+    @cached_property
+    def counted(self) -> Mask:
+        """The cases outside quarantine."""
+        return np.array([not self.plan.cases[row.case].quarantined for row in self.plan.candidate.rows])
+
+    @cached_property
+    def critical(self) -> Mask:
+        return np.array(
+            [self.plan.cases[row.case].severity == "critical" for row in self.plan.candidate.rows]
+        )
+
+    @cached_property
+    def baseline(self) -> Role | None:
+        """The side to compare with. An older commit stands in for a baseline that has never run."""
+        if BASELINE not in self.plan.sides:
+            return None
+        may_return = any(cause != "gone" for cause, _ in self.run.halts.get(BASELINE, ()))
+        broken = self.problem(BASELINE) and not may_return and self.scores[BASELINE].last.max() < 0
+        return FALLBACK if broken and FALLBACK in self.plan.sides else BASELINE
+
+    @property
+    def drawn_sides(self) -> list[Role]:
+        return [role for role in (CANDIDATE, self.baseline, REFERENCE) if role and role in self.plan.sides]
+
+    @property
+    def own_cases(self) -> dict[Role, Mask]:
+        """For each drawn side, the cases whose draws no side before it brings."""
+        found: dict[Role, Mask] = {}
+        for role in self.drawn_sides:
+            own = np.array([row is not None for row in self.scores[role].rows])
+            for earlier in found:
+                own &= ~self.scores[role].shared_with(self.scores[earlier])
+            found[role] = own
+        return found
+
+    @cached_property
+    def missing(self) -> list[Need]:
+        """What every kind of job needs first: its repeats of each case, with every draw scored."""
+        return self.needs(self.drawn_sides, self.plan.repeats)
+
+    @cached_property
+    def target_builds(self) -> dict[str, str]:
+        """Of the candidate's and the baseline's models. An app's are known only from its draws."""
+        roles, sides = filter(None, (CANDIDATE, self.baseline)), self.plan.sides
+        return self.builds_of(
+            {model for role in roles for model in sides[role].models or self.scores[role].models}
+        )
+
+    def builds_of(self, models: Iterable[str]) -> dict[str, str]:
+        return {model: self.pins[model] for model in sorted(models) if model in self.pins}
+
+    def problem(self, role: Role) -> str | None:
+        """Why the side cannot be drawn."""
+        side = self.plan.sides.get(role)
+        return (side and side.problem) or next((why for _, why in self.run.halts.get(role, ())), None)
+
+    def has_asked(self, mode: Mode, role: Role) -> bool:
+        return f"{mode} {role}" in self.run.asked
+
+    def too_many_unscored(self, role: Role) -> bool:
+        scores = self.scores[role]
+        unscored, total = scores.unscored[self.counted].sum(), scores.tally.drawn[self.counted].sum()
+        return bool(unscored > max(1, MOST_UNSCORED * total) or unscored == total > 0)
+
+    def needs(self, roles: Iterable[Role], want: int) -> list[Need]:
+        found: dict[tuple[str, tuple[str, ...]], Need] = {}
+        for role in roles:
+            # A side halts once for its draws and once for its scores. Only the baseline's are tried on.
+            if role not in self.scores or (role != self.baseline and len(self.run.halts.get(role, ())) > 1):
+                continue
+            scores, least = self.scores[role], 0 if self.problem(role) else want
+            # After the first pass, draws that another job is still scoring are left to it.
+            sizes = np.maximum(
+                least - scores.tally.drawn, scores.pending * (not self.has_asked("score", role))
+            )
+            retry = self.run.rounds == 0 and self.too_many_unscored(role)
+            sizes += scores.unscored * retry
+            for need in self.needs_of(role, sizes, np.full_like(sizes, least), "retry" if retry else "score"):
+                found.setdefault((need.key, need.checks), need)
+        return list(found.values())
+
+    def needs_of(self, role: Role, sizes: Ints, wants: Ints, mode: Mode = "score") -> list[Need]:
+        """One need for each case that takes work."""
+        cases = zip(self.scores[role].rows, wants.tolist(), sizes.tolist(), strict=True)
+        return [
+            Need(role, row.key, row.checks, want, size, mode) for row, want, size in cases if size > 0 and row
+        ]
