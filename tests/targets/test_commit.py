@@ -11,7 +11,8 @@ import pytest
 
 from tests.support.project import files, rows, suite
 from tests.support.repos import ScratchRepo
-from tests.support.service import cli, write_settings
+from tests.support.servers import Redis
+from tests.support.service import Deployment, cli, write_settings
 from workers.errors import Halt
 from workers.targets.settings import Access
 
@@ -171,3 +172,20 @@ def test_a_changed_variable_draws_both_sides_and_a_new_key_neither(counted, tmp_
     repo.commit({"requirements.txt": "not-installed==2"})
     problem, made = run("old", "third-one")
     assert ("asks for not-installed==2" in problem, made) == (True, [])
+
+
+def test_a_fleet_goes_by_its_workers_variables(counted, tmp_path):
+    repo, calls = counted
+    app = {"url": repo.path, "run_code": True, "sandbox": "none", "pass_env": ["MODE"]}
+    post = {"repo": "app", "sha": "main"}
+    with (
+        Redis() as redis,
+        Deployment(tmp_path / "service", {"repos": {"app": app}}, redis_url=redis.url, workers=0) as service,
+    ):
+        service.env = service.env | {"MODE": "old"}
+        service.add_worker().kill()
+        planned = service.client().start(post)
+        service.env = service.env | {"MODE": "new"}
+        service.add_worker()
+        assert "pass_env" in service.client().wait(planned)["error"]
+        assert (service.client().finish(post)["result"]["mean"], calls()) == (1, ["new"])
