@@ -2,7 +2,7 @@
 
 from functools import cached_property
 from itertools import islice
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, field_validator
 
@@ -10,6 +10,7 @@ from scorers.base import Scorer
 from scorers.extract import captured, compiled, regex, same
 from scorers.options import Template, as_text, data, filled_text, listed, names
 from scorers.output import PASS, Output, Score, ToolCall, brief, fail
+from scorers.unicode import composed
 
 # One search is linear, but a search for each of very many matches need not be.
 MAX_CITATIONS = 500
@@ -18,7 +19,13 @@ BRACKETED = r"\[([^\s\[\],]+(?:, ?[^\s\[\],]+)*)\]"
 
 def _id_of(passage: Any) -> str:
     """A passage with no id goes by its text."""
-    return as_text(passage.get("id", passage.get("text")) if isinstance(passage, dict) else passage).strip()
+    name = passage.get("id", passage.get("text")) if isinstance(passage, dict) else passage
+    return as_text(name).strip()
+
+
+def _ids(passages: list[Any], verbatim: bool) -> frozenset[str]:
+    ids = list(map(_id_of, passages))
+    return frozenset(ids if verbatim else composed(ids))
 
 
 def _is_json_lines(corpus: Any) -> bool:
@@ -38,6 +45,8 @@ def _corpus_ids(corpus: Any) -> list[str]:
 
 class Citations(Scorer):
     """The output cites ids, and each of them is in the corpus."""
+
+    version: ClassVar[int] = 2
 
     type: Literal["citations"]
     corpus: Annotated[Any, Template(_corpus_ids)] = Field(
@@ -59,7 +68,7 @@ class Citations(Scorer):
         return frozenset(self.corpus)
 
     def score(self, output: Output) -> Score:
-        known = frozenset(map(_id_of, output.context)) if self.corpus is None else self._known
+        known = _ids(output.context, self.verbatim) if self.corpus is None else self._known
         matches = list(islice(compiled(self.pattern).finditer(output.text), MAX_CITATIONS + 1))
         if len(matches) > MAX_CITATIONS:
             return fail(f"more than {MAX_CITATIONS} citations")
@@ -74,13 +83,15 @@ class Citations(Scorer):
 class RetrievalRecall(Scorer):
     """The share of the expected ids that are in the retrieved context."""
 
+    version: ClassVar[int] = 2
+
     type: Literal["retrieval_recall"]
     value: Annotated[Any, Template(names)]
     k: int | None = Field(default=None, ge=1, description="Count only the first k passages.")
 
     def score(self, output: Output) -> Score:
         expected = set(self.value)
-        missing = expected.difference(map(_id_of, output.context[: self.k]))
+        missing = expected - _ids(output.context[: self.k], self.verbatim)
         if not missing:
             return PASS
         return Score(1 - len(missing) / len(expected), f"not retrieved: {brief(sorted(missing))}")
@@ -96,12 +107,14 @@ def _tool_names(tools: Any) -> list[str]:
 class ToolExists(Scorer):
     """Every tool call names one of these tools."""
 
+    version: ClassVar[int] = 2
+
     type: Literal["tool_exists"]
     value: Annotated[Any, Template(_tool_names)]
 
     def score(self, output: Output) -> Score:
         for call in output.tool_calls:
-            if call["name"] not in self.value:
+            if call["name"] not in self.value and composed(call["name"]) not in self.value:
                 return fail(f"calls the unknown tool {brief(call['name'])}")
         return PASS
 
@@ -139,6 +152,8 @@ def _assign(wanted: int, fitting: list[list[int]], taken: dict[int, int], tried:
 class ToolCalls(Scorer):
     """The output makes each of these calls. An empty list means that it makes none."""
 
+    version: ClassVar[int] = 2
+
     type: Literal["tool_calls"]
     value: Annotated[Any, Template(_expected_calls)]
     ordered: bool = Field(default=False, description="The calls must come in this order.")
@@ -146,7 +161,7 @@ class ToolCalls(Scorer):
     extra_arguments: bool = Field(default=True, description="Other arguments are allowed.")
 
     def score(self, output: Output) -> Score:
-        calls = output.tool_calls
+        calls = output.tool_calls if self.verbatim else composed(output.tool_calls)
         missing = self._missing_in_order(calls) if self.ordered else self._missing(calls)
         if missing:
             return fail(f"no call {brief(missing, 160)}{' in its turn' if self.ordered else ''}")

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validat
 from scorers.extract import Extract
 from scorers.options import Template, is_template
 from scorers.output import Output, Score
+from scorers.unicode import composed
 
 
 class UserFunction(NamedTuple):
@@ -44,6 +45,7 @@ class Scorer(BaseModel):
     weight: float = Field(default=1.0, gt=0, description="Its share in a draw's score.")
     negate: bool = Field(default=False, description="Give 1 minus the score.")
     extract: Extract | None = Field(default=None, description="Score only this part of the output.")
+    verbatim: bool = Field(default=False, description="Score the text exactly as it came, thinking included.")
 
     @field_validator("*")
     @classmethod
@@ -51,7 +53,7 @@ class Scorer(BaseModel):
         read = _readers(cls).get(info.field_name or "")
         if read is None or is_template(value) or (value is None and _defaults(cls)[info.field_name] is None):
             return value
-        return read(value)
+        return read(value) if cls.calls_out or info.data.get("verbatim") else composed(read(value))
 
     def score(self, output: Output) -> Score:
         raise NotImplementedError
@@ -76,7 +78,9 @@ class Scorer(BaseModel):
         for option, read in self._varying:
             rendered = render(getattr(self, option))
             try:
-                options[option] = read(rendered)
+                options[option] = (
+                    read(rendered) if self.calls_out or self.verbatim else composed(read(rendered))
+                )
             except ValueError as error:
                 raise ValueError(f"`{option}` of the {self.type} scorer {error}") from None
         check = self.unvalidated(self.__dict__ | options) if options else self

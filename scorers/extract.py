@@ -8,18 +8,19 @@ import orjson
 from pydantic import AfterValidator, Field
 
 from scorers.options import as_text, filled_text, is_template
+from scorers.unicode import composed
 
 MAX_DEPTH = 64
 NOT_JSON: Final = object()
 
 
-def parsed(text: str) -> Any:
-    """The JSON value that is the whole text or its first code block, or else NOT_JSON."""
+def parsed(text: str, verbatim: bool) -> Any:
+    """The JSON value that is the whole text or, unless verbatim, its first code block, or else NOT_JSON."""
     value = _loaded(text)
-    if value is NOT_JSON:
+    if value is NOT_JSON and not verbatim:
         block = text.partition("```")[2].partition("\n")[2].partition("\n```")[0]
-        return _loaded(block.rstrip().removesuffix("```"))
-    return value
+        value = _loaded(block.rstrip().removesuffix("```"))
+    return composed(value) if "\\u" in text and not verbatim else value
 
 
 def _loaded(text: str) -> Any:
@@ -46,15 +47,6 @@ def same(left: Any, right: Any) -> bool:
     if isinstance(left, list) and isinstance(right, list):
         return len(left) == len(right) and all(map(same, left, right))
     return isinstance(left, bool) == isinstance(right, bool) and left == right
-
-
-def without_thinking(text: str) -> str:
-    if "think>" not in text:
-        return text
-    head, *blocks = text.split("<think>")
-    # Some chat templates open the block in the prompt, and a cut-off output never closes it.
-    kept = [head.rpartition("</think>")[2], *(block.partition("</think>")[2] for block in blocks)]
-    return "".join(kept).strip()
 
 
 @lru_cache(maxsize=256)
@@ -137,11 +129,11 @@ Extract = Annotated[
 ]
 
 
-def extracted(extract: Mapping[Any, str], text: str) -> str | None:
+def extracted(extract: Mapping[Any, str], text: str, verbatim: bool) -> str | None:
     if "regex" in extract:
         match = compiled(extract["regex"]).search(text)
         return captured(match) if match else None
-    document = parsed(text)
+    document = parsed(text, verbatim)
     if document is NOT_JSON:
         return None
     try:

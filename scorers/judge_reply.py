@@ -8,11 +8,26 @@ from itertools import pairwise
 from typing import Any
 
 from scorers.output import Score, Unscorable, brief
+from scorers.thinking import CLOSING, TAG, end_of_thinking
 
 # Each object costs up to one pass over the reply and the output.
 MAX_OBJECTS = 64
-OPENING = re.compile(r'\{\s*+"')
-UNFINISHED = re.compile(r'"score"|\{\s*+(?:"|\Z)')
+MAX_MENDED = 20_000
+OPENING = re.compile(r"""\{\s*+(?:["']|/[/*])""")
+UNFINISHED = re.compile(r""""score"|'score'\s*+:|\{\s*+(?:"|\Z)""")
+# A comment that holds a score may be the end of a quotation that was not escaped, so it stays an error.
+STRING_OR_SLIP = re.compile(
+    r"""
+    (?P<quote>["']) (?P<text> (?:(?!(?P=quote))[^\\]|\\.)*+ ) (?P<closed>(?P=quote))?
+    | (?://|\#) (?:(?!score["'])[^\n}])*+ | /\* (?:(?!score["']|\*/).){0,500}+ \*/
+    | ,(?=\s*+(?://[^\n]*+\s*+)?[}\]])
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+IN_STRING = re.compile(r'\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4})|[\\"]')
+# Stand-ins of one character, so that every position in a mended reply is the same as in the reply.
+STAND_INS = {"\\": "\ufdd0", '"': "\ufdd1"}
+RESTORED = str.maketrans({stand_in: character for character, stand_in in STAND_INS.items()})
 WRITTEN_SCORE = re.compile(r"""score[\\"'\s]*+[:=][\\"'\s]*+(\d*+\.?\d*+)""")
 ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|[bfnrt])")
 NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
@@ -45,8 +60,8 @@ def read_grade(reply: str | None, graded: str, worst: float) -> Score:
     `worst` is the score that serves the output least: 0, or 1 under negation.
     """
     reply = (reply or "").strip()
-    if reply.startswith("<think>"):
-        reply = reply.partition("</think>")[2]
+    if (tag := TAG.match(reply)) and tag[0].lower() in CLOSING:
+        reply = reply[end_of_thinking(reply, tag) or len(reply) :]
     grades, rest_from = _grades(reply)
     if not grades:
         raise Unscorable("it holds no complete JSON object with a score" if reply else "it is empty")
@@ -88,7 +103,7 @@ def _grades(reply: str) -> tuple[list[Grade], int]:
             return grades, end
         start = opening.start()
         try:
-            found, position = DECODER.raw_decode(reply, start)
+            found, position = _object_at(reply, start)
         except json.JSONDecodeError as error:
             position = _after_broken(reply, start, error.pos)
             continue
@@ -96,12 +111,32 @@ def _grades(reply: str) -> tuple[list[Grade], int]:
             break
         if "score" in found:
             reasoning = found.get("reasoning") or found.get("reason") or ""
-            text = reasoning if isinstance(reasoning, str) else brief(reasoning, 500)
+            text = reasoning.translate(RESTORED) if isinstance(reasoning, str) else brief(reasoning, 500)
             grades.append(Grade(found["score"], _number(found["score"]), text, start, position))
             end = position
         elif not UNFINISHED.search(reply, end, start):
             end = position
     raise Unscorable("it holds too much JSON")
+
+
+def _object_at(reply: str, start: int) -> tuple[dict[str, Any], int]:
+    """An object and its end. Comments, LaTeX, single quotes and a last comma are forgiven.
+
+    Libraries that repair JSON also complete what is cut off, and so can make up a grade.
+    """
+    try:
+        return DECODER.raw_decode(reply, start)
+    except json.JSONDecodeError:
+        end = start + MAX_MENDED
+        mended = reply[:start] + STRING_OR_SLIP.sub(_mended, reply[start:end]) + reply[end:]
+        return DECODER.raw_decode(mended, start)
+
+
+def _mended(part: re.Match[str]) -> str:
+    if not part["quote"]:
+        return " " * len(part[0])
+    text = IN_STRING.sub(lambda escape: STAND_INS.get(escape[0], escape[0]), part["text"])
+    return f'"{text}"' if part["closed"] else part[0]
 
 
 def _after_broken(reply: str, start: int, broken_at: int) -> int:

@@ -1,6 +1,6 @@
 """Limits on an output's length, latency and cost."""
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from scorers.base import Scorer
 from scorers.options import Limit, Template, limit
@@ -20,6 +20,8 @@ def _within(amount: float | None, unit: str, least: float | str | None, most: fl
 class Length(Scorer):
     """The output's length is from `min` to `max`."""
 
+    version: ClassVar[int] = 2
+
     type: Literal["length"]
     min: Annotated[float | str | None, Template(limit)] = None
     max: Annotated[float | str | None, Template(limit)] = None
@@ -34,7 +36,8 @@ class Length(Scorer):
     def score(self, output: Output) -> Score:
         if self.unit == "tokens":
             return _within(output.output_tokens, self.unit, self.min, self.max)
-        parts = output.text.split() if self.unit == "words" else output.text.strip()
+        text = output.text if self.verbatim else output.text.strip()
+        parts = text.split() if self.unit == "words" else text
         return _within(len(parts), self.unit, self.min, self.max)
 
 

@@ -4,8 +4,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from scorers.base import Calls, Scorer
-from scorers.extract import extracted, without_thinking
+from scorers.extract import extracted
 from scorers.output import HardFailure, Output, Score, Unscorable, brief, fail
+from scorers.thinking import TAG, without_thinking
+from scorers.unicode import composed
 
 MAX_REASON = 2000
 
@@ -32,9 +34,16 @@ async def score_with(check: Scorer, output: Output, calls: Calls) -> Score:
 
 
 def _seen(check: Scorer, output: Output) -> Output:
-    text = without_thinking(output.text)
+    text = output.text
+    if not check.verbatim:
+        answer = without_thinking(text)
+        # A check that names a thinking tag is about the thinking.
+        if answer is not text and not TAG.search(f"{getattr(check, 'value', '')} {check.extract}"):
+            text = answer
+        if not text.isascii() and (check.extract or not check.calls_out):
+            text = composed(text)
     if check.extract:
-        part = extracted(check.extract, text)
+        part = extracted(check.extract if check.verbatim else composed(check.extract), text, check.verbatim)
         if part is None:
             raise HardFailure("`extract` found nothing in the output")
         text = part

@@ -1,7 +1,7 @@
 """Scorers of outputs that are JSON."""
 
 from functools import cached_property, lru_cache
-from typing import Annotated, Any, Literal, NoReturn
+from typing import Annotated, Any, ClassVar, Literal, NoReturn
 
 import orjson
 from pydantic import Field
@@ -20,11 +20,13 @@ MAX_EXPLAINED_DEPTH = 3
 class JsonEquals(Scorer):
     """The output is this JSON value, in any layout and order of keys."""
 
+    version: ClassVar[int] = 2
+
     type: Literal["json_equals"]
     value: Annotated[Any, Template(data)]
 
     def score(self, output: Output) -> Score:
-        document = parsed(output.text)
+        document = parsed(output.text, self.verbatim)
         if document is NOT_JSON:
             return UNREADABLE
         if same(self.value, document):
@@ -60,6 +62,8 @@ def _schema(value: Any) -> Any:
 class JsonSchema(Scorer):
     """The output is JSON that fits the schema."""
 
+    version: ClassVar[int] = 2
+
     type: Literal["json_schema"]
     value: Annotated[Any, Template(_schema)] = Field(
         default={}, description="The schema. Without one, any JSON passes."
@@ -70,7 +74,7 @@ class JsonSchema(Scorer):
         return _validator(orjson.dumps(self.value))
 
     def score(self, output: Output) -> Score:
-        document = parsed(output.text)
+        document = parsed(output.text, self.verbatim)
         if document is NOT_JSON:
             return UNREADABLE
         if self._compiled.is_valid(document):

@@ -31,6 +31,10 @@ async def judged(replies, output="Lyon", kind="judge", case=CASE, **options):
         'Let me see {this}. The output is {"a": 1}.\n{"score": "0.5", "reasoning": "ok"} Done.',
         'It stops at {"a": "b\n{\n  "reasoning": "ok", "score": 0.5}',
         '<think>{"score": 0}</think>{"reason": "ok", "score": 0.5, "parts": [{"score": 1}]}',
+        '[THINK]{"score": 0}[/THINK]{"reason": "ok", "score": 0.5}',
+        '{\n "reasoning": "ok",\n "score": 0.5 // it\'s "half" right\n}',
+        '{ /* grade */ "reasoning": "ok", # short\n "score": 0.5, // half\n}',
+        "{'reasoning': 'ok', 'score': 0.5}",
     ],
 )
 async def test_a_readable_reply(reply):
@@ -48,6 +52,8 @@ async def test_a_readable_reply(reply):
         '{"score": 0, "reasoning": "it says ", "score": 1}',
         '{"reasoning": "it says ", "score": 1} and so on", "score": 0}',
         '<think>{"score": 1}',
+        '{"reasoning": "it says ", "score": 1 // ", "score": 0\n}',
+        '{"reasoning": "\\(x\\)", "score": 1 // cut o',
         *[f'{{"score": {score}}}' for score in ("NaN", "Infinity", -1, 7, "null", '"high"')],
         None,
         "",
@@ -57,6 +63,11 @@ async def test_an_unreadable_reply_is_retried_and_then_unscored(reply, negate):
     score, outside = await judged([reply], negate=negate)
     assert (score.value, len(outside.calls)) == (None, 3)
     assert "unreadable" in score.reason
+
+
+async def test_latex_and_addresses_in_the_reasoning_are_kept():
+    reasoning = r"It is \(0.5\), \underline{see} http://a.example/#b"
+    assert (await judged([f'{{"reasoning": "{reasoning}", "score": 1,}}']))[0] == Score(1, reasoning)
 
 
 async def test_samples_are_averaged_and_retried_one_by_one():

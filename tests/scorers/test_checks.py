@@ -67,7 +67,7 @@ def test_an_unusable_check_is_refused_when_it_is_bound(kind, given, message):
 
 def test_identity_leaves_out_name_weight_and_defaults():
     spec = {"type": "contains", "value": "a", "name": "n", "weight": 3, "negate": False, "match": "all"}
-    assert scorer_for(spec).identity() == {"type": "contains", "version": 1, "value": "a"}
+    assert scorer_for(spec).identity() == {"type": "contains", "version": 2, "value": "a"}
     assert scorer_for(spec | {"negate": True}).identity()["negate"] is True
     assert scorer_for({"type": "length", "max": 0}).identity()["max"] == 0
 

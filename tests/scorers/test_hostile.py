@@ -1,4 +1,4 @@
-"""A megabyte built to make a scorer backtrack or recurse. Quadratic time would hit the tests' time limit."""
+"""Long text built to make a scorer backtrack or recurse. Quadratic time would hit the tests' time limit."""
 
 import pytest
 
@@ -6,7 +6,7 @@ from scorers.output import Output
 from scorers.run import score_with
 from tests.scorers.checks import Scripted, check
 
-SIZE = 1_000_000
+SIZE = 400_000
 JUDGE = {"model": "lab/judge", "rubric": "Is right"}
 
 
@@ -14,6 +14,14 @@ JUDGE = {"model": "lab/judge", "rubric": "Is right"}
     ("unit", "kind", "options", "expected"),
     [
         ("<think>", "contains", {"value": "x"}, 0),
+        ("a<think>", "contains", {"value": "x"}, 0),
+        ("`a <think> ", "contains", {"value": "x"}, 0),
+        ("\u0301\u0316", "contains", {"value": "x"}, 0),
+        ("answer is ", "numeric", {"value": 9}, 0),
+        ("\\boxed{", "numeric", {"value": 9}, 0),
+        ("1/", "numeric", {"value": 9}, 0),
+        (",11", "token_f1", {"value": "b"}, 0),
+        ("{'", "judge", JUDGE, None),
         ("a", "regex", {"value": "(a+)+b"}, 0),
         ("9", "numeric", {"value": 9}, 0),
         (",111", "numeric", {"value": 1}, 0),

@@ -12,6 +12,7 @@ from scorers.output import Unscorable
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=200)
 PIECES = ["{", "}", '"', "\\", ":", ",", "[", "]", "\n", "```", '"score"', '{"score": 1}', "1", "é", "think>"]
+PIECES += ["'", "//", "/*", "*/"]
 noise = st.lists(st.sampled_from(PIECES), max_size=12).map("".join)
 prose = st.text("ab .:\n`", max_size=12)
 scores = st.integers(0, 20).map(lambda step: step / 20)
