@@ -52,7 +52,7 @@ def check_from(identity: Mapping[str, Any]) -> Scorer:
     scorer = _class_of(options["type"])
     if (version := options.pop("version")) != scorer.version:
         raise ValueError(
-            f"the job needs version {version} of the {options['type']} scorer, and this fairdraw has "
-            f"version {scorer.version}; run the same release on the service and its workers"
+            f"the job was posted with version {version} of the {options['type']} scorer, and this fairdraw "
+            f"has version {scorer.version}. Run one release on the service and its workers, and post it again"
         )
     return scorer.unvalidated(options)

@@ -17,7 +17,7 @@ from collections.abc import Sequence
 
 import click
 
-from runner.cli import decide, evaluate, export, inspect, operate, start  # noqa: F401 (they add the commands)
+from runner.cli import calibrate, decide, evaluate, export, inspect, operate, start  # noqa: F401 (commands)
 from runner.cli.options import cli
 from runner.cli.output import NO_RESULT, print_json, say
 from runner.errors import FairdrawError

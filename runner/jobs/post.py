@@ -18,13 +18,12 @@ from runner.ledger.database import Transaction, storable, to_json
 from runner.ledger.jobs import StoredJob
 from runner.plan import model as plans
 from runner.plan.commits import Revision
-from runner.plan.kinds import plan_calibration, plan_job, repeats_of
+from runner.plan.kinds import output_of, plan_calibration, plan_job, repeats_of
 from runner.plan.model import BASELINE, CALIBRATION_SAMPLES, CANDIDATE, REFERENCE, Plan, Role
 from runner.plan.planner import Planner
 from runner.service import Service
 from runner.views.requests import CalibrationRequest, JobRequest
 from runner.views.stored import Summary
-from scorers.output import Output
 from workers.ledger import DrawRow
 
 _posting: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
@@ -81,7 +80,7 @@ def post_calibration(service: Service, request: CalibrationRequest, *, admin: bo
     def with_outputs_stored() -> Plan:
         with service.db.write() as tx:
             stored = [
-                DrawRow(row.key, slot, "", "{}", False, False, 0, tx.now, to_json(Output(given.output)), b"")
+                DrawRow(row.key, slot, "", "{}", False, False, 0, tx.now, to_json(output_of(given)), b"")
                 for row, given in zip(rows, request.rows, strict=True)
                 for slot in range(CALIBRATION_SAMPLES)
             ]

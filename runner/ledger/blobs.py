@@ -6,7 +6,7 @@ Storing one that is there already marks it as used, which is what keeps retentio
 import hashlib
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 import sqlalchemy as sa
@@ -20,6 +20,12 @@ MARK_SECONDS = 3600  # a newer mark is not written again, so that most posts onl
 
 _GROUP_BYTES = 8 << 20
 _ROWS_A_WRITE = 2000
+
+
+class RenderedRequest(NamedTuple):
+    case: str
+    body: str  # JSON
+    fields: str  # the case's, as JSON
 
 
 def digest(data: bytes) -> str:
@@ -41,19 +47,23 @@ def _just_used(tx: Transaction, key: Column) -> sa.ColumnElement[bool]:
 
 
 def put_requests(
-    db: Database, repo: str, suite: str, rendered: Mapping[str, tuple[str, str]], kept: Collection[str]
+    db: Database, repo: str, suite: str, rendered: Mapping[str, RenderedRequest], kept: Collection[str]
 ) -> None:
-    """`rendered` gives each key's case and JSON. The outputs of `kept` keys stay while they are used."""
+    """The outputs of `kept` keys stay while they are used."""
     r = requests.c
     for part in chunks(sorted(rendered), _ROWS_A_WRITE):
         with db.read() as tx:
             stored = (r.suite == suite, tx.among(r.key, part), _just_used(tx, r.key))
-            known = dict(tx.bulk([r.key, r.kept], *stored))
+            rows = tx.bulk([r.key, r.kept, r.fields], *stored)
+        known = {key: is_kept for key, is_kept, fields in rows if fields == rendered[key].fields}
         if new := [key for key in part if key not in known or (key in kept and not known[key])]:
-            rows = [(key, suite, repo, rendered[key][0], key in kept, rendered[key][1]) for key in new]
+            rows = [(key, suite, repo, rendered[key].case, key in kept, *rendered[key][1:]) for key in new]
             with db.write() as tx:
                 mark_used(tx, new)
-                again = "DO UPDATE SET kept = requests.kept OR excluded.kept, body = excluded.body"
+                again = (
+                    "DO UPDATE SET kept = requests.kept OR excluded.kept, "
+                    "body = excluded.body, fields = excluded.fields"
+                )
                 tx.insert_new(requests, rows, again)
 
 

@@ -20,12 +20,12 @@ _j, _c = schema.jobs.c, schema.counted.c
 
 def export_page(db: Database, repo: str, suite: str, after: str | None = None) -> ExportPage:
     with db.read() as tx:
-        page = sa.select(_r.key, _r.case_id, _r.body).where(
+        page = sa.select(_r.key, _r.case_id, _r.body, _r.fields).where(
             _r.repo == repo, _r.suite == suite, _r.key > storable(after or "")
         )
         asked = {
-            key: (case, orjson.loads(body))
-            for key, case, body in tx.execute(page.order_by(_r.key).limit(_KEYS))
+            key: (case, orjson.loads(body), orjson.loads(fields or "{}"))
+            for key, case, body, fields in tx.execute(page.order_by(_r.key).limit(_KEYS))
         }
         counted = sa.exists().where(_c.key == _d.key, _c.last >= _d.slot)
         # An evaluation passes over the draws of a floor that has not finished.
@@ -36,6 +36,7 @@ def export_page(db: Database, repo: str, suite: str, after: str | None = None) -
         drawn = [row for row in drawn if last is None or row[0] <= last]
         stored = outputs(tx, [(key, slot) for key, slot, *_ in drawn])
         scores = _scores(tx, {row[0] for row in drawn}, _new_builds(tx, repo, suite))
+        in_use = _checks_in_use(tx, repo, suite, {case for case, *_ in asked.values()})
     exported = [
         ExportedDraw(
             case=asked[key][0],
@@ -45,14 +46,24 @@ def export_page(db: Database, repo: str, suite: str, after: str | None = None) -
             sha=sha,
             at=at,
             builds=orjson.loads(its_builds),
+            fields=asked[key][2],
             request=asked[key][1],
             output=None if errored else stored.get((key, slot)),
             error=stored[key, slot]["error"] if errored else None,
-            scores=scores[key, slot],
+            scores=sorted(scores[key, slot], key=lambda score: score.check in in_use),
         )
         for key, slot, job, sha, at, its_builds, errored in drawn
     ]
     return ExportPage(draws=exported, next=last)
+
+
+def _checks_in_use(tx: Transaction, repo: str, suite: str, cases: Collection[str]) -> set[str]:
+    """The checks of these cases in the suite's latest evaluation."""
+    done = (_j.repo == repo, _j.suite == suite, _j.state == "done", _j.kind == "evaluate")
+    job = sa.select(_j.id).where(*done).order_by(_j.finished_at.desc()).limit(1).scalar_subquery()
+    o = schema.outcomes.c
+    sides = tx.values(o.after, o.job == job, tx.among(o.case_id, cases), o.after.is_not(None))
+    return {check for side in sides for check in orjson.loads(side)["checks"]}
 
 
 def _new_builds(tx: Transaction, repo: str, suite: str) -> set[tuple[str, str]]:

@@ -92,7 +92,8 @@ def _drop_unused(db: Database, old: float) -> None:
             keys = list(tx.execute(unused.returning(_u.key)).scalars())
             tx.execute(schema.blobs.delete().where(tx.among(schema.blobs.c.id, keys)))
             tx.execute(schema.checks.update().where(tx.among(schema.checks.c.key, keys)).values(body=PRUNED))
-            tx.execute(schema.requests.update().where(tx.among(_r.key, keys)).values(body=PRUNED, kept=False))
+            requests = schema.requests.update().where(tx.among(_r.key, keys))
+            tx.execute(requests.values(body=PRUNED, kept=False, fields=None))
 
 
 def _drop_unchanged_cases(db: Database, old: float) -> None:

@@ -111,6 +111,7 @@ requests = Table(
     _required("case_id"),
     _required("kept", Boolean),  # of a baseline or a reference: never pruned
     _required("body"),
+    Column("fields", Text),  # the case's, as last posted
 )
 
 checks = Table("checks", metadata, _key("key"), _required("name"), _required("body"))

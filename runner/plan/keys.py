@@ -10,6 +10,7 @@ from runner.plan.model import OLD_ON_CANDIDATE, Plan, Side
 from runner.suites.suite import Case
 from runner.views.results import Instrument
 from scorers.base import Scorer
+from scorers.output import Output
 
 # A model writes a schema's properties in the order given, so here order is part of the request.
 _ORDERED = ("schema", "tools")
@@ -25,8 +26,9 @@ def draw_key(
     return key_of("draw", repo, epoch, case, request, code, ordered)
 
 
-def labelled_key(repo: str, number: int, output: str) -> str:
-    return key_of("labelled", repo, number, output)
+def labelled_key(repo: str, number: int, output: Output) -> str:
+    beside = [output.context, output.tool_calls] if output.context or output.tool_calls else []
+    return key_of("labelled", repo, number, output.text, *beside)
 
 
 def check_key(identity: Mapping[str, Any], *environment: int) -> str:

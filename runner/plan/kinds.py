@@ -1,6 +1,7 @@
 """The plan for each kind of job: which sides it has, on which cases."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -25,9 +26,11 @@ from runner.settings import FLOOR_REPEATS
 from runner.suites.suite import Case
 from runner.suites.templates import renderer
 from runner.views.base import Kind
-from runner.views.requests import CalibrationRequest, JobRequest
+from runner.views.requests import CalibrationRequest, JobRequest, LabelledOutput
 from runner.views.stored import Summary
 from scorers.judges import INPUT_FIELDS
+from scorers.options import data
+from scorers.output import Output, ToolCall
 from workers.targets.registry import target_for
 
 _SAMPLED_CASES = 50  # enough to see whether a side has ever been drawn
@@ -205,18 +208,41 @@ def plan_calibration(planner: Planner, request: CalibrationRequest) -> Plan:
         names = ", ".join(str(scorer.name) for scorer in version.scorers)
         raise BadInput(f"scorer: name the one to calibrate; the suite has {names or 'none'}")
     rows, judge, scorers = [], fitting[0], render.scorer_set(fitting)
+    examples = {name: value for case in version.cases for name, value in case.fields.items()}
     for number, row in enumerate(request.rows, 1):
+        fields = _as_in_a_run(row.fields, examples)
         try:
-            check = render.check(judge, renderer(row.fields), row.fields)
-            rows.append(
-                Row(str(number), keys.labelled_key(request.repo, number, row.output), (check,), scorers)
-            )
+            check = render.check(judge, renderer(row.fields | fields), fields)
+            key = keys.labelled_key(request.repo, number, output_of(row))
+            rows.append(Row(str(number), key, (check,), scorers))
         except (ValueError, TypeError) as error:
             raise BadInput(f"labelled row {number}: {error}") from None
     parts = {name: part for name, part in keys.parts_of(fitting, ()).items() if name != "cases"}
     side = Side(version.sha, version.stored_target, None, [], judge.models(), parts, rows)
     cases, labels = {row.case: CaseInfo("") for row in rows}, [row.label for row in request.rows]
     return planner.finish(Plan("calibration", 0, 0, {CANDIDATE: side}, [], cases, labels=labels))
+
+
+def output_of(row: LabelledOutput) -> Output:
+    calls = [ToolCall(name=call.name, arguments=call.arguments) for call in row.tool_calls]
+    return Output(row.output, row.context, calls)
+
+
+def _as_in_a_run(columns: Mapping[str, Any], examples: Mapping[str, Any]) -> dict[str, Any]:
+    """The columns that are fields of the suite's cases. Any other may be a reviewer's note on the label."""
+    names = {name.lower(): name for name in examples}
+    fields = {}
+    for column, value in columns.items():
+        name = column if column in examples else names.get(column.lower())
+        if name is None or (name != column and name in columns):
+            continue
+        fields[name] = value
+        if not isinstance(examples[name], str | None):  # a spreadsheet holds lists and numbers as text
+            with suppress(ValueError):
+                fields[name] = data(value)
+    if fields.keys() - {"id"}:
+        return fields
+    return fields | {name: value for name, value in columns.items() if name.lower() in INPUT_FIELDS}
 
 
 def _same_questions(version: Version, old: Side, new: Side, cases: Sequence[Case]) -> set[str]:

@@ -28,7 +28,7 @@ class Renderer:
     def __init__(self, revision: Revision, epoch: int, environment: tuple[int, ...], access: Access) -> None:
         repo, suite = revision.repo, revision.path
         self.versions = Versions(revision.own)
-        self.requests: dict[str, tuple[str, str]] = {}  # key -> case, JSON
+        self.requests: dict[str, blobs.RenderedRequest] = {}
         self.checks: dict[str, tuple[str, str]] = {}  # key -> scorer's name, JSON
         self._repo, self._suite, self._epoch, self._access = repo, suite, epoch, access
         self._environment = environment  # part of the keys of all that runs code
@@ -137,7 +137,7 @@ class Renderer:
         code = (version.snapshot, folder, *environment) if version.snapshot else None
         key = keys.draw_key(self._repo, self._epoch, case, request, code)
         if key not in self.requests:
-            self.requests[key] = (case, self._counted(request))
+            self.requests[key] = blobs.RenderedRequest(case, self._counted(request), to_json(fields))
         if version.snapshot and version.target.runs_code:
             self._snapshots.add(version.snapshot)
         return key

@@ -21,10 +21,19 @@ class JobRequest(SuiteAt):
     outputs_of: Name | None = Field(None, description="For a rescore: the job whose outputs to score")
 
 
+class LabelledToolCall(Request):
+    name: str
+    arguments: Any = None
+
+
 class LabelledOutput(Request):
     output: str
+    context: list[Any] = Field(default_factory=list, description="The passages that were retrieved")
+    tool_calls: list[LabelledToolCall] = Field(default_factory=list)
     label: bool = Field(description="True where people found the output acceptable")
-    fields: dict[str, Any] = Field(default_factory=dict, description="What the rubric's template needs")
+    fields: dict[str, Any] = Field(
+        default_factory=dict, description="The case's fields, and any others that the rubric's template needs"
+    )
 
 
 class CalibrationRequest(SuiteAt):

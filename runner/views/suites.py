@@ -164,10 +164,11 @@ class ExportedDraw(View):
     sha: str | None
     at: datetime
     builds: dict[str, str]
+    fields: dict[str, Any] = Field(description="The case's, as last posted; empty where pruned")
     request: Any
     output: dict[str, Any] | None = Field(description="Null where errored or pruned")
     error: str | None
-    scores: list[ExportedScore]
+    scores: list[ExportedScore] = Field(description="Of one scorer's scores, the one in use comes last")
 
 
 class ExportPage(View):

@@ -96,7 +96,7 @@ def test_export_keeps_text_in_jsonl_and_defuses_it_in_csv(fairdraw, repo, tmp_pa
     assert fairdraw("export", "-o", tmp_path / "draws.csv").code == 0
     rows = list(csv.DictReader(io.StringIO((tmp_path / "draws.csv").read_text("utf-8-sig"))))
     assert len(rows) == 36
-    assert {row["output"][:3] for row in rows if float(row["value"]) == 0} == {"'=H"}
+    assert {row["output"][:3] for row in rows if float(row["score.contains"]) == 0} == {"'=H"}
 
 
 @pytest.mark.parametrize("text", ["=SUM(1)", " @team"])
@@ -120,6 +120,73 @@ def test_calibrate_reads_labels_from_any_case_file(fairdraw, repo):
     )
     assert "--output names one of question, reply, ok" in fairdraw("calibrate", "labels.csv").err
     assert re.search(r"odd.csv.*2.*maybe", fairdraw("calibrate", "odd.csv", *columns).err)
+
+
+CHAIN = """
+cases:
+  - {id: a, ticket: "=Where is it?", label: parcel, hints: [x, y], urgent: true}
+  - {id: b, ticket: "Zürich, or\\nBern?", label: city, hints: [z], urgent: false}
+  - {id: c, ticket: Unlabelled, label: other, hints: [z], urgent: false}
+  - {id: d, ticket: Crashes, label: other, hints: [z], urgent: false}
+target: {python: "app:answer"}
+scorers:
+  - {type: contains, value: "{{ label }}"}
+  - {type: judge, model: lab/judge, rubric: "Is about {{ label }}: {{ hints | join('+') }}"}
+repeats: 1
+"""
+CHAIN_APP = """
+def answer(case):
+    assert case["id"] != "d"
+    calls = [{"name": "find", "arguments": {"id": case["id"]}}]
+    return {"text": "- " + case["label"], "context": ["a passage"], "tool_calls": calls}
+"""
+
+
+@pytest.mark.parametrize("name", ["labels.csv", "labels.jsonl"])
+def test_a_labelled_export_shows_the_judge_what_it_saw_in_the_run(fairdraw, model, monkeypatch, name):
+    asked = []
+    monkeypatch.setattr(model, "answer", lambda call: asked.append(call.prompt) or '{"score": 1}')
+    Path("fairdraw.yaml").write_text(CHAIN)
+    Path("app.py").write_text(CHAIN_APP)
+    fairdraw("run")
+    in_the_run = {prompt for prompt in asked if "Unlabelled" not in prompt}
+    assert fairdraw("export", "-o", name).code == 0
+    assert fairdraw("calibrate", name).code == 2
+
+    as_csv, labels = name.endswith(".csv"), {"a": "Yes", "b": "no", "c": "", "d": "no"}
+    with Path(name).open(encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.DictReader(file) if as_csv else map(json.loads, file))
+    rows = [row | {"label": labels[row["case"]], "note": "Reviewer says so"} for row in rows]
+    with Path(name).open("w", encoding="utf-8", newline="") as file:
+        if as_csv:
+            csv.writer(file, delimiter=";").writerows([rows[0], *(row.values() for row in rows)])
+        else:
+            file.writelines(f"{json.dumps(row)}\n" for row in rows)
+    asked.clear()
+    ran = fairdraw("calibrate", name, "--json")
+    assert (ran.json["result"]["rows"], ran.json["result"]["agreement"]["value"]) == (2, 0.5)
+    assert set(asked) == in_the_run and "2 of 4 rows" in ran.err
+
+
+def test_a_reviewers_note_does_not_reach_the_judge(fairdraw, model, monkeypatch):
+    asked = []
+    monkeypatch.setattr(model, "answer", lambda call: asked.append(call.prompt) or '{"score": 1}')
+    judged = {"type": "judge", "model": "lab/judge", "rubric": "Helps"}
+    target = {"model": "lab/small", "prompt": "{{ ticket }}"}
+    Path("fairdraw.yaml").write_text(
+        json.dumps({"cases": [{"ticket": "?"}], "target": target, "scorers": [judged]})
+    )
+    Path("labels.csv").write_text("Ticket,Output,Label,note\nWhere?,No idea.,no,FAIL")
+    assert fairdraw("calibrate", "labels.csv").code == 0
+    assert '\n{"ticket":"Where?"}\n' in asked[0] and "FAIL" not in asked[0]
+
+
+def test_a_csv_export_has_the_scores_of_the_scorers_in_use(fairdraw, repo):
+    for part in ("zzz", "", "yyy"):
+        repo.write({"fairdraw.yaml": re.sub(r"\{\{ answer \}\}", part or "{{ answer }}", quiz.SUITE)})
+        fairdraw("run")
+        rows = csv.DictReader(io.StringIO(fairdraw("export", "--format", "csv").out))
+        assert {row["reason.contains"] for row in rows} == {f"lacks '{part}'" if part else ""}
 
 
 def test_a_restored_backup_keeps_the_verdict(fairdraw, repo, model, tmp_path):

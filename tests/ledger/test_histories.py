@@ -29,12 +29,14 @@ def app(request, tmp_path_factory):
         app.git("fast-import", "--quiet", stdin=stored["git"])
         app.old = {name: each["job"] for name, each in stored["jobs"].items()}
         app.requests = {name: each["request"] for name, each in stored["jobs"].items()}
-        app.resumed = app.client.wait(app.old["killed"]), app.calls()
+        # Its baseline has scores from older scorers, so it must not go on under its old plan.
+        assert "post it again" in app.client.wait(app.old["killed"])["error"]
+        app.resumed = app.finish(**app.requests["killed"]), app.calls()
         yield app
         assert "Traceback" not in service.logs
 
 
-def test_a_job_that_was_running_ends_with_the_calls_that_it_lacked(app):
+def test_a_job_that_was_running_is_posted_again_and_makes_the_calls_that_it_lacked(app):
     job, calls = app.resumed
     assert (job["state"], job["error"]) == ("done", None)
     assert (job["result"]["verdict"], calls) == ("pass", {"small": CASES, "judge": CASES})

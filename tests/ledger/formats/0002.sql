@@ -22,10 +22,10 @@ CREATE TABLE blobs (
 	body BLOB NOT NULL, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "blobs" VALUES('acd0a24ab1e9b62ba331bb4062ed0ffc',X'78018D54DB6EDB300CFD15434F1BE07592AF715EF6BC6F08828092E8C48B22B992DC7608F2EFA3EC24ED8014E89321F288E790E2F1991D07ABD99AE10B980922B29C791C116260EB2267383A75606B9EB33068A4D89929B07AD0094A877000B6B69331398BE0F71853F0E4341AAA6940FE0C2730868A8EDE9D46CA32E9118E6B919DCFD9F384210ECE66974B428087D3CC7082B75D7447B44903BF5C88DCC2180E8EEE2F5C330365371F38B639FB33E97D12B984E713A330554EED24E921A559917D2B8A0E7505A29165F99DD883721E7DA69C8D30D8B0CEE2DF913A64B7C023C80BFA40F209251EA669A2A9841FF687F808F08A7386AE3FF1F7FC01CDD84FE6AE6069E3AEF09E7EC87ECF7E7C83CF2AF849FA4191C2DF211B6276BDFBEB8194FF94D27B78F79AC6BC612A09AF452D94D42055C18BB6AD7AD0F5AAE879C5B1AE4BDDB27C4318255795EC0014A5BB558BED8AEBAE955D451F59509952ABA2ECDBA253BA94B2015E15C8798B35A2AA001A7A4ABEA5522A4DBBE43D08D1765C08D580C45AB7B5C0AAA945A9104BF82267AF575061A30587A6951215AFA4A24A75270AD1299C39D30A79270D9E6EFBD73BA3D12FA7B49F235834F34448DE7585584ECF9AF7600226D5D7E92ED1E827DC6EA9EE75236935795ADB74FC4123DD50CA3A4FDE614B853CED7DC28B3B8CA6F0098C043D4FE4261B074B0B9850F1E0910C64C8EAFCA9A6B33348006AF0E628F2DCBBF1AB9C39BB239521225D4972E95FF086B385E796722649AB2182DDD55E8B33EF513F25FB2E37EFC123E21876831DA764C825D90F16CC3B7799B33D8C3759A47827A7C168829FA92FFAA52C83A69EAC8BB3D9B7977F13A98E06');
+INSERT INTO "blobs" VALUES('2f23860f2cd2fcba940d81d49932af06',X'78018D54CB8EDB300CFC1543A716705BC9CF38979EFB0D411050129DB82B4B5E49DEDD22C8BF97B293EC16C802BD5924C51952333EB3A7C16AB665F8026686882C671E278418D8B6C8194E4E9DD896E72C0C1A2976660AAC1E742AA5433801DBDAD9989C45F0478C29383A8D867A1A903FC208C650D3C9BB71A22C931EE1692BB2F3397B9E31C4C1D9EC724915E0615C1046783B44F7843671E0970B815B98C2C9D1FD156B41A0ECEE03C63E67BF677D4C24D7F0726214A6CE699C443DA4342BB22F45D1A1AE4034B22CBF127A50CEA3CF94B311061BB659FC33D184EC167854F2823E107DAA120FD3B4D1D4C20FC7537C54F08A4B86AE7FE7EFF9139AA99FCD9DC13AC69DE13DFD10FD9EFDF8069F75F0B3F4832286BF4236C4EC7AF7E7032AFF30A5F7F0EE35AD79C754225E8B5A28A941AA82176D5BF5A0EB4DD1F38A635D97BA65F98E695E37F5A66DB8961A55AF50975DCFBBA66E39DF742DD5B052ABA2ECDBA253BA94B2015E15C8798B35A2AA001A7A4ABEA7562A6DBBE43D08D1765C08D580C45AB7B5C0AAA945A9104BF84FCC5E6FA0C2460B0E4D2B252A5E49459DEA4E14A253B860260979270D8E37FDF5CE68F4EB69D1E7A29E43C0A4B35DDACB55472CA7B7CD7B300113F5EB8AD768F433EEF7D4FC2A4BD2274FDA4DC76FB4D71DA5ACF36420B676C893F853BDB897D12A3E29BBE4EC79264BD938585261AA8A278FE422437EE7DF6B3A3B83544053DE6C45C67B777F9533670FC43244A42B892EFD10DE70F1F13252CE2471350470B87A6CB5673F5830EF9DCA9C1D61BA8110FE41CE83D1C992C492FE1268D2DA88A17571F12F7DA27D19BCB323DAABEB2F7F0129CE833D');
 INSERT INTO "blobs" VALUES('05026f0364b13e71dc0ff1d4c52e77df2e9abbfe',X'78014B494D5348CC2B2E4F2DD2484E2C4ED5B4E2520082A2D492D2A23C05F5A2CCF48C12752E00E87B0BC7');
 INSERT INTO "blobs" VALUES('9c0c7f93bfc1d797e31551d121cdfe8cbb763bb2c8760a9b3e7a6585dccdb7da',X'78010DC6310EC0200800C0BF30370D2042FA16E32002B36B7FDFDE7463C03AE73E2F5C40882AF2073BB2163615A79646B1B18A4276E7348BE27C967B25CCF9011F6C1192');
-INSERT INTO "blobs" VALUES('83543432ff96771f9c50a0376b5ef42d',X'78018D53CB8EDB300CFC95054F2DE02E64CBF1EB578220A0243A7157915459DE0782FC7B293B9BBD6C819E62914372869C5CE165720606A057B40B2682022205C234C3501540C1EB330CA2807932C4B12B6874663219CA8FF98C30B8C5DA0212C613A535E897A833780F18C273F8804301E1239DBDE3491C1AD0CD6F14E1C66D1D86F9ECB90E7A2D743BF6528DBA346DDF922C77BBD29455A9CD489D56AA6DA45295EEDA4660AF24B5D8ECBA9DD1DAA8D62053BF7843360FE681BF17735A49E4E118B3A04C7ECE31A89E7E54554FA6C6B25152FEE4DA59FB48F1497B977072F3F0943E026B84CFC07790578AF3B4AA2ABF4DF34E738B389DCEE93BC01BAD9901CA6791B711FD5B66BF072D185E35CD58D58A04AA865A12461889D8508DD54ED2A8A1D8C3AED4AAAB558FA847347DD752DB09D3B7AAAFF94755BC7A71609CCE045BD95257975891EC75C75D717D491C85900A9BFF6E98571ABDB274F9BCFEE8ADE18BAE5EB8B192806EBB4416735F29142CB318D1CE7438708BFB31F82A227B253F7FB1EE7C3CE7E3052D6CE0221B2CE3CB078CD5FC03C6B3FF2C18D1A5C9F1EE332A9D23B1C72CFBFC6E556F89119AF35BE082EFC72FDBD70578774C719913710D7F10FF13DEE912D8A62BFD021493B53CE178B7D6D6E7118D8BE3436E958FE00B51988F930B4B36E3961C2787F66BB62CE084E19316533EAA65B286E1571666513DECED7CDADC7DFB0BF9043933');
+INSERT INTO "blobs" VALUES('154a756c39935cccaf2966f2f77b42e6',X'78018D53D16EDB300CFC95804F1BE015B2155BB67F2508024AA213AF8AE4C972DBA0C8BF8F7292F62503F6665127F2EE78FE84D7D15BE881DED02D98080A883411A619FAAA009A8239412F0A98474B5CFB0483DE8E3643F9309F107ABF385740C278A4B416C3124D06EF00A7E965BAC0BE80E9924EC1F3242EF5E8E7778A70E5B61EA7F914F81D7446183574520FA6B4AA5324CBBA2E6D5995C60ED41AAD5523B5AE4CAB1A819D96A4B0A9DBDA1A63B5B2C8D4CFC192CB8379E0EFC51E57127938C62C28939F730DAACD8FAAEAC86EB16CB4943FF9ED6C42A4B831C1271CFDDC6FD265628DF0283C83BC519CC75555F9F49A3DCD2DE2783CA56780775A6F7A285F44762386F7CC7E074630BC6A9AA1DA6A12A81B5224ACB012B1A12D56B5A4C140B1032B6AF6800DB1DA92190C59D90DA26B6A2544DB29C5D68B3DE34C26A8A4A2765B6245B2332D77C5F5247110426A6CFEBB61B63406EDE8FCD8FE109CE58DAE59B8B2929B9B8799B2EFBBACE8EE2B14ACB518D0CDB4DF739FFB4678352207261F7FB1F8BC411FE2191DDCC0454E59C6975F3096F40F1813F8B360449F46CF0BC8A8748AC441731CF67B5E83234618BEBF15CEF871F8CEFEB680E00F292E73227EC31FC4BFC3079D27CEEA4ABF00CD641D4F38DCF375EB338C1EDD772759C011A7C7102670D0CBE86C8E23D374A8BF12EB437A0496FCDB18833F93E769ADAAAA52D642758D94ECDEF52F16CF2FE6');
 CREATE TABLE builds (
 	repo TEXT NOT NULL, 
 	model TEXT NOT NULL, 
@@ -35,8 +35,8 @@ CREATE TABLE builds (
 	since DOUBLE NOT NULL, 
 	PRIMARY KEY (repo, model)
 );
-INSERT INTO "builds" VALUES('local','lab/judge','judge',NULL,0,1.79891688822926378247e+09);
-INSERT INTO "builds" VALUES('local','lab/small','small',NULL,0,1.79891688822926378247e+09);
+INSERT INTO "builds" VALUES('local','lab/judge','judge',NULL,0,1.79891873240151095383e+09);
+INSERT INTO "builds" VALUES('local','lab/small','small',NULL,0,1.79891873240151095383e+09);
 CREATE TABLE checks (
 	"key" TEXT NOT NULL, 
 	name TEXT NOT NULL, 
@@ -44,7 +44,7 @@ CREATE TABLE checks (
 	PRIMARY KEY ("key")
 );
 INSERT INTO "checks" VALUES('3dc23f729cd3bb6a042e007e5eec4aa6','helpful','{"type":"judge","version":1,"model":"lab/judge","input":"case-0","rubric":"Is it helpful?"}');
-INSERT INTO "checks" VALUES('51cb84b9aacfad987e780d97b940d9b2','contains','{"type":"contains","version":1,"value":"right"}');
+INSERT INTO "checks" VALUES('d05658760dbdecfced39f09657008977','contains','{"type":"contains","version":2,"value":"right"}');
 INSERT INTO "checks" VALUES('fd8a4e6d10a67bbec04bc751591219ce','helpful','{"type":"judge","version":1,"model":"lab/judge","input":"case-1","rubric":"Is it helpful?"}');
 CREATE TABLE claims (
 	"key" TEXT NOT NULL, 
@@ -60,10 +60,10 @@ CREATE TABLE counted (
  WITHOUT ROWID
 
 ;
-INSERT INTO "counted" VALUES('266f24be0ab6e7e0d0d3aa6e4a253efc','51cb84b9aacfad987e780d97b940d9b2',1);
-INSERT INTO "counted" VALUES('30fa1179011c6abe5d751e46513cee3a','51cb84b9aacfad987e780d97b940d9b2 fd8a4e6d10a67bbec04bc751591219ce',1);
-INSERT INTO "counted" VALUES('5151cbdabc202774fad582f040e553d7','51cb84b9aacfad987e780d97b940d9b2 3dc23f729cd3bb6a042e007e5eec4aa6',1);
-INSERT INTO "counted" VALUES('737e841a2e39c8ab6a841a23af003ba6','51cb84b9aacfad987e780d97b940d9b2',1);
+INSERT INTO "counted" VALUES('266f24be0ab6e7e0d0d3aa6e4a253efc','d05658760dbdecfced39f09657008977',1);
+INSERT INTO "counted" VALUES('30fa1179011c6abe5d751e46513cee3a','d05658760dbdecfced39f09657008977 fd8a4e6d10a67bbec04bc751591219ce',1);
+INSERT INTO "counted" VALUES('5151cbdabc202774fad582f040e553d7','d05658760dbdecfced39f09657008977 3dc23f729cd3bb6a042e007e5eec4aa6',1);
+INSERT INTO "counted" VALUES('737e841a2e39c8ab6a841a23af003ba6','d05658760dbdecfced39f09657008977',1);
 CREATE TABLE decisions (
 	id INTEGER NOT NULL, 
 	repo TEXT, 
@@ -89,14 +89,14 @@ CREATE TABLE draws (
  WITHOUT ROWID
 
 ;
-INSERT INTO "draws" VALUES('266f24be0ab6e7e0d0d3aa6e4a253efc',0,'35a2e507db5d930a','{}',0,0,NULL,1.79891688993950104712e+09);
-INSERT INTO "draws" VALUES('266f24be0ab6e7e0d0d3aa6e4a253efc',1,'35a2e507db5d930a','{}',0,0,NULL,1.79891688994023084637e+09);
-INSERT INTO "draws" VALUES('30fa1179011c6abe5d751e46513cee3a',0,'3a00fba39e7438d1','{"lab/small":"small"}',0,0,8000,1.79891688820942115788e+09);
-INSERT INTO "draws" VALUES('30fa1179011c6abe5d751e46513cee3a',1,'3a00fba39e7438d1','{"lab/small":"small"}',0,0,8000,1.79891688821949243546e+09);
-INSERT INTO "draws" VALUES('5151cbdabc202774fad582f040e553d7',0,'3a00fba39e7438d1','{"lab/small":"small"}',0,0,8000,1.79891688821563768387e+09);
-INSERT INTO "draws" VALUES('5151cbdabc202774fad582f040e553d7',1,'3a00fba39e7438d1','{"lab/small":"small"}',0,0,8000,1.79891688822437310216e+09);
-INSERT INTO "draws" VALUES('737e841a2e39c8ab6a841a23af003ba6',0,'35a2e507db5d930a','{}',0,0,NULL,1.79891688993986487393e+09);
-INSERT INTO "draws" VALUES('737e841a2e39c8ab6a841a23af003ba6',1,'35a2e507db5d930a','{}',0,0,NULL,1.79891688994037103653e+09);
+INSERT INTO "draws" VALUES('266f24be0ab6e7e0d0d3aa6e4a253efc',0,'917eed5eedb33bc6','{}',0,0,NULL,1.79891873485977840424e+09);
+INSERT INTO "draws" VALUES('266f24be0ab6e7e0d0d3aa6e4a253efc',1,'917eed5eedb33bc6','{}',0,0,NULL,1.79891873486209964748e+09);
+INSERT INTO "draws" VALUES('30fa1179011c6abe5d751e46513cee3a',0,'2d1c32bafffef1f2','{"lab/small":"small"}',0,0,8000,1.79891873238071131708e+09);
+INSERT INTO "draws" VALUES('30fa1179011c6abe5d751e46513cee3a',1,'2d1c32bafffef1f2','{"lab/small":"small"}',0,0,8000,1.79891873238808631899e+09);
+INSERT INTO "draws" VALUES('5151cbdabc202774fad582f040e553d7',0,'2d1c32bafffef1f2','{"lab/small":"small"}',0,0,8000,1.79891873238782739642e+09);
+INSERT INTO "draws" VALUES('5151cbdabc202774fad582f040e553d7',1,'2d1c32bafffef1f2','{"lab/small":"small"}',0,0,8000,1.79891873238827443119e+09);
+INSERT INTO "draws" VALUES('737e841a2e39c8ab6a841a23af003ba6',0,'917eed5eedb33bc6','{}',0,0,NULL,1.79891873486180686953e+09);
+INSERT INTO "draws" VALUES('737e841a2e39c8ab6a841a23af003ba6',1,'917eed5eedb33bc6','{}',0,0,NULL,1.79891873486226868631e+09);
 CREATE TABLE jobs (
 	id TEXT NOT NULL, 
 	identity TEXT NOT NULL, 
@@ -137,8 +137,8 @@ CREATE TABLE jobs (
 	PRIMARY KEY (id), 
 	UNIQUE (identity)
 );
-INSERT INTO "jobs" VALUES('3a00fba39e7438d1','6ad9cfa75a2be99bb5b155b4c689c64b','evaluate','local','fairdraw.yaml','support',NULL,'',0.0,1,0,0,NULL,2,'done',NULL,0,4,4,0,0,0,10000000000,1.79891688781186914443e+09,1.79891688826091766363e+09,0,'37331b88320283472504beeddbfcaa7f','pass',0.75,NULL,'acd0a24ab1e9b62ba331bb4062ed0ffc','{"builds":{"lab/small":"small","lab/judge":"judge"},"pins":{"lab/judge":"judge","lab/small":"small"},"window":50,"panels":[[["contains",1.0,false],["helpful",1.0,true]]],"instrument":"8b706fb63484c7b3","configuration":"ebae17facf2effe3a79d0d4d20bf42fa","epoch":1,"ruling":{"decided":{"job":"3a00fba39e7438d1","sha":null,"verdict":"pass","mean":0.75,"delta":null,"repeats":2,"at":"2027-01-02T19:08:08.250530Z"},"key":"37331b88320283472504beeddbfcaa7f","reason":"The mean of 0.750 meets the threshold of 0.5; there is no baseline.","drop":null,"tolerance":null,"detectable_drop":null,"threshold_in_noise":true},"afresh":false,"stderr":0.1767766952966369,"offset":null,"changed_parts":[],"reference":null}','{"rounds":1,"pins":{},"moves":0,"once":["score candidate"],"spared":{}}','{"sides":{"candidate":{"target":{"model":"lab/small","prompt":"break:1 {{ question }}","params":{"max_tokens":20}},"sha":null,"snapshot":null,"folder":null,"models":["lab/small"],"spare_draws":[],"spare_scores":[]}},"models":["lab/judge","lab/small"]}','{"changes":{"improved":0,"degraded":0,"unchanged":2,"newly_erroring":0},"mean":0.75,"stderr":0.1767766952966369,"interval":[0.1875,1.0],"wide_interval":[0.0,1.0],"repeats":2,"cases":2,"errored_draws":0,"unscored_draws":0,"discarded_draws":0,"cut_off_draws":0,"scorers":{"contains":0.5,"helpful":1.0},"tags":{},"instrument":{"id":"8b706fb63484c7b3","parts":{"cases":"2 (229ed4a16b33)","scorer contains: type":"contains","scorer contains: version":"1","scorer contains: value":"right","scorer contains: weight":"1.0","scorer helpful: type":"judge","scorer helpful: version":"1","scorer helpful: model":"lab/judge","scorer helpful: rubric":"Is it helpful?","scorer helpful: weight":"1.0","judge build of lab/judge":"judge"}},"epoch":1,"builds":{"lab/small":"small","lab/judge":"judge"},"quarantine":[],"notes":["The threshold of 0.5 sits inside the noise of the mean."],"verdict":"pass","reason":"The mean of 0.750 meets the threshold of 0.5; there is no baseline.","final":true,"decided":{"job":"3a00fba39e7438d1","sha":null,"verdict":"pass","mean":0.75,"delta":null,"repeats":2,"at":"2027-01-02T19:08:08.250530Z"},"detectable_drop":null,"threshold":0.5,"tolerance":null,"baseline":null,"reference":null,"noise_floor":null,"instrument_offset":null,"instrument_change":null,"added_cases":0,"removed_cases":0,"earlier_verdicts":[],"override":null}',0);
-INSERT INTO "jobs" VALUES('35a2e507db5d930a','e8d6ef0d910d6e592627b192e3ed4f22','evaluate','local','fairdraw.yaml','support',NULL,'',0.0,1,0,0,NULL,2,'done',NULL,0,4,4,0,0,0,10000000000,1.79891688921985268591e+09,1.79891688997053194047e+09,0,'2c03f2c6b9d67422e8833dacb49a1d48','ungated',1.0,NULL,'83543432ff96771f9c50a0376b5ef42d','{"builds":{},"pins":{"lab/judge":"judge","lab/small":"small"},"window":50,"panels":[[["contains",1.0,false]]],"instrument":"ee54b92ed657f7e4","configuration":"d65168543e6078e1b9be5c2f4a15b2ca","epoch":1,"ruling":{"decided":{"job":"35a2e507db5d930a","sha":null,"verdict":"ungated","mean":1.0,"delta":null,"repeats":2,"at":"2027-01-02T19:08:09.962053Z"},"key":"2c03f2c6b9d67422e8833dacb49a1d48","reason":"There is no baseline and no threshold to hold the mean of 1.000 to.","drop":null,"tolerance":null,"detectable_drop":null,"threshold_in_noise":false},"afresh":false,"stderr":0.1767766952966369,"offset":null,"changed_parts":[],"reference":null}','{"rounds":1,"pins":{"lab/judge":"judge","lab/small":"small"},"moves":0,"once":["score candidate"],"spared":{}}','{"sides":{"candidate":{"target":{"sources":["app.py"],"python":"app:answer"},"sha":null,"snapshot":"9c0c7f93bfc1d797e31551d121cdfe8cbb763bb2c8760a9b3e7a6585dccdb7da","folder":null,"models":[],"spare_draws":[],"spare_scores":[]}},"models":[]}','{"changes":{"improved":0,"degraded":0,"unchanged":2,"newly_erroring":0},"mean":1.0,"stderr":0.1767766952966369,"interval":[0.25,1.0],"wide_interval":[0.0,1.0],"repeats":2,"cases":2,"errored_draws":0,"unscored_draws":0,"discarded_draws":0,"cut_off_draws":0,"scorers":{"contains":1.0},"tags":{},"instrument":{"id":"ee54b92ed657f7e4","parts":{"cases":"2 (229ed4a16b33)","scorer contains: type":"contains","scorer contains: version":"1","scorer contains: value":"right","scorer contains: weight":"1.0"}},"epoch":1,"builds":{},"quarantine":[],"notes":[],"verdict":"ungated","reason":"There is no baseline and no threshold to hold the mean of 1.000 to.","final":true,"decided":{"job":"35a2e507db5d930a","sha":null,"verdict":"ungated","mean":1.0,"delta":null,"repeats":2,"at":"2027-01-02T19:08:09.962053Z"},"detectable_drop":null,"threshold":null,"tolerance":null,"baseline":null,"reference":null,"noise_floor":null,"instrument_offset":null,"instrument_change":null,"added_cases":0,"removed_cases":0,"earlier_verdicts":[],"override":null}',0);
+INSERT INTO "jobs" VALUES('2d1c32bafffef1f2','3a1ac7533bfd701efa5d091350d50502','evaluate','local','fairdraw.yaml','support',NULL,'',0.0,1,0,0,NULL,2,'done',NULL,0,4,4,0,0,0,10000000000,1.79891873200957798958e+09,1.79891873244999361035e+09,0,'fd35dd5cda6b06e05088b051024f0afc','pass',0.75,NULL,'2f23860f2cd2fcba940d81d49932af06','{"builds":{"lab/small":"small","lab/judge":"judge"},"instrument":"8b706fb63484c7b3","configuration":"ebae17facf2effe3a79d0d4d20bf42fa","epoch":1,"stderr":0.1767766952966369,"gate":{"cases":2,"tolerance":null,"repeats":2},"pins":{"lab/judge":"judge","lab/small":"small"},"window":50,"panels":[[["contains",1.0,false],["helpful",1.0,true]]],"ruling":{"key":"fd35dd5cda6b06e05088b051024f0afc","decided":{"job":"2d1c32bafffef1f2","sha":null,"verdict":"pass","mean":0.75,"delta":null,"repeats":2,"at":"2027-01-02T19:38:52.427716Z"},"reason":"The mean of 0.750 meets the threshold of 0.5; there is no baseline.","threshold_in_noise":true},"outdated_by":["37331b88320283472504beeddbfcaa7f","e4f70f869beb6785c92a0b741fdd20c1"]}','{"rounds":1,"pins":{},"moves":0,"once":["score candidate"],"spared":{}}','{"sides":{"candidate":{"target":{"model":"lab/small","prompt":"break:1 {{ question }}","params":{"max_tokens":20}},"sha":null,"snapshot":null,"folder":null,"models":["lab/small"],"spare_draws":[],"spare_scores":[]}},"models":["lab/judge","lab/small"],"environment":null}','{"changes":{"improved":0,"degraded":0,"unchanged":2,"newly_erroring":0},"mean":0.75,"stderr":0.1767766952966369,"interval":[0.1875,1.0],"wide_interval":[0.0,1.0],"repeats":2,"cases":2,"errored_draws":0,"unscored_draws":0,"discarded_draws":0,"cut_off_draws":0,"scorers":{"contains":0.5,"helpful":1.0},"tags":{},"instrument":{"id":"8b706fb63484c7b3","parts":{"cases":"2 (229ed4a16b33)","scorer contains: type":"contains","scorer contains: version":"1","scorer contains: value":"right","scorer contains: weight":"1.0","scorer helpful: type":"judge","scorer helpful: version":"1","scorer helpful: model":"lab/judge","scorer helpful: rubric":"Is it helpful?","scorer helpful: weight":"1.0","judge build of lab/judge":"judge"}},"epoch":1,"builds":{"lab/small":"small","lab/judge":"judge"},"quarantine":[],"notes":["This verdict is not final: that takes the suite''s 3 repeats.","The threshold of 0.5 sits inside the noise of the mean."],"verdict":"pass","reason":"The mean of 0.750 meets the threshold of 0.5; there is no baseline.","final":false,"decided":{"job":"2d1c32bafffef1f2","sha":null,"verdict":"pass","mean":0.75,"delta":null,"repeats":2,"at":"2027-01-02T19:38:52.427716Z"},"detectable_drop":null,"threshold":0.5,"tolerance":null,"baseline":null,"reference":null,"noise_floor":null,"instrument_offset":null,"instrument_change":null,"added_cases":0,"removed_cases":0,"earlier_verdicts":[],"override":null}',0);
+INSERT INTO "jobs" VALUES('917eed5eedb33bc6','26e622d11fc20c2a79e8893f8a326a13','evaluate','local','fairdraw.yaml','support',NULL,'',0.0,1,0,0,NULL,2,'done',NULL,0,4,4,0,0,0,10000000000,1.79891873389980697624e+09,1.7989187349253356456e+09,0,'223146a0ee9f5fe23633fb9ef221a8ed','ungated',1.0,NULL,'154a756c39935cccaf2966f2f77b42e6','{"builds":{},"instrument":"ee54b92ed657f7e4","configuration":"d65168543e6078e1b9be5c2f4a15b2ca","epoch":1,"stderr":0.1767766952966369,"gate":{"cases":2,"tolerance":null,"repeats":2},"pins":{"lab/judge":"judge","lab/small":"small"},"window":50,"panels":[[["contains",1.0,false]]],"ruling":{"key":"223146a0ee9f5fe23633fb9ef221a8ed","decided":{"job":"917eed5eedb33bc6","sha":null,"verdict":"ungated","mean":1.0,"delta":null,"repeats":2,"at":"2027-01-02T19:38:54.893517Z"},"reason":"There is no baseline and no threshold to hold the mean of 1.000 to."},"outdated_by":["2c03f2c6b9d67422e8833dacb49a1d48","cbd648ac4b5e53fcef43eb3a7f053e31"]}','{"rounds":1,"pins":{"lab/judge":"judge","lab/small":"small"},"moves":0,"once":["score candidate"],"spared":{}}','{"sides":{"candidate":{"target":{"sources":["app.py"],"python":"app:answer"},"sha":null,"snapshot":"9c0c7f93bfc1d797e31551d121cdfe8cbb763bb2c8760a9b3e7a6585dccdb7da","folder":null,"models":[],"spare_draws":[],"spare_scores":[]}},"models":[],"environment":87221350796331.0}','{"changes":{"improved":0,"degraded":0,"unchanged":2,"newly_erroring":0},"mean":1.0,"stderr":0.1767766952966369,"interval":[0.25,1.0],"wide_interval":[0.0,1.0],"repeats":2,"cases":2,"errored_draws":0,"unscored_draws":0,"discarded_draws":0,"cut_off_draws":0,"scorers":{"contains":1.0},"tags":{},"instrument":{"id":"ee54b92ed657f7e4","parts":{"cases":"2 (229ed4a16b33)","scorer contains: type":"contains","scorer contains: version":"1","scorer contains: value":"right","scorer contains: weight":"1.0"}},"epoch":1,"builds":{},"quarantine":[],"notes":["This verdict is not final: that takes the suite''s 3 repeats."],"verdict":"ungated","reason":"There is no baseline and no threshold to hold the mean of 1.000 to.","final":false,"decided":{"job":"917eed5eedb33bc6","sha":null,"verdict":"ungated","mean":1.0,"delta":null,"repeats":2,"at":"2027-01-02T19:38:54.893517Z"},"detectable_drop":null,"threshold":null,"tolerance":null,"baseline":null,"reference":null,"noise_floor":null,"instrument_offset":null,"instrument_change":null,"added_cases":0,"removed_cases":0,"earlier_verdicts":[],"override":null}',0);
 CREATE TABLE last_used (
 	"key" TEXT NOT NULL, 
 	at DOUBLE NOT NULL, 
@@ -147,15 +147,24 @@ CREATE TABLE last_used (
  WITHOUT ROWID
 
 ;
-INSERT INTO "last_used" VALUES('05026f0364b13e71dc0ff1d4c52e77df2e9abbfe',1.79891688919206929209e+09);
-INSERT INTO "last_used" VALUES('83543432ff96771f9c50a0376b5ef42d',1.79891688921680879594e+09);
-INSERT INTO "last_used" VALUES('9c0c7f93bfc1d797e31551d121cdfe8cbb763bb2c8760a9b3e7a6585dccdb7da',1.79891688920743441585e+09);
-INSERT INTO "last_used" VALUES('acd0a24ab1e9b62ba331bb4062ed0ffc',1.79891688781000685685e+09);
+INSERT INTO "last_used" VALUES('05026f0364b13e71dc0ff1d4c52e77df2e9abbfe',1.79891873386595487599e+09);
+INSERT INTO "last_used" VALUES('154a756c39935cccaf2966f2f77b42e6',1.79891873388943791386e+09);
+INSERT INTO "last_used" VALUES('266f24be0ab6e7e0d0d3aa6e4a253efc',1.79891873388406610487e+09);
+INSERT INTO "last_used" VALUES('2f23860f2cd2fcba940d81d49932af06',1.79891873200693726535e+09);
+INSERT INTO "last_used" VALUES('30fa1179011c6abe5d751e46513cee3a',1.79891873200116562837e+09);
+INSERT INTO "last_used" VALUES('3dc23f729cd3bb6a042e007e5eec4aa6',1.7989187320056643486e+09);
+INSERT INTO "last_used" VALUES('5151cbdabc202774fad582f040e553d7',1.79891873200116562837e+09);
+INSERT INTO "last_used" VALUES('737e841a2e39c8ab6a841a23af003ba6',1.79891873388406610487e+09);
+INSERT INTO "last_used" VALUES('9c0c7f93bfc1d797e31551d121cdfe8cbb763bb2c8760a9b3e7a6585dccdb7da',1.798918733874033451e+09);
+INSERT INTO "last_used" VALUES('d05658760dbdecfced39f09657008977',1.7989187320056643486e+09);
+INSERT INTO "last_used" VALUES('fd8a4e6d10a67bbec04bc751591219ce',1.7989187320056643486e+09);
 CREATE TABLE marks (
 	name TEXT NOT NULL, 
 	value DOUBLE NOT NULL, 
 	PRIMARY KEY (name)
 );
+INSERT INTO "marks" VALUES('first environment local',87221350796331.0);
+INSERT INTO "marks" VALUES('environment local',87221350796331.0);
 CREATE TABLE outcomes (
 	job TEXT NOT NULL, 
 	case_id TEXT NOT NULL, 
@@ -170,10 +179,10 @@ CREATE TABLE outcomes (
 	"after" TEXT, 
 	PRIMARY KEY (job, case_id)
 );
-INSERT INTO "outcomes" VALUES('3a00fba39e7438d1','c0',0,'unchanged',NULL,'normal',0,0,'case-0',NULL,'{"key":"5151cbdabc202774fad582f040e553d7","checks":["51cb84b9aacfad987e780d97b940d9b2","3dc23f729cd3bb6a042e007e5eec4aa6"],"panel":0,"last":1,"n":2,"mean":0.5,"m2":0.0,"errored":0,"unscored":0}');
-INSERT INTO "outcomes" VALUES('3a00fba39e7438d1','c1',1,'unchanged',NULL,'normal',0,0,'case-1',NULL,'{"key":"30fa1179011c6abe5d751e46513cee3a","checks":["51cb84b9aacfad987e780d97b940d9b2","fd8a4e6d10a67bbec04bc751591219ce"],"panel":0,"last":1,"n":2,"mean":1.0,"m2":0.0,"errored":0,"unscored":0}');
-INSERT INTO "outcomes" VALUES('35a2e507db5d930a','c0',0,'unchanged',NULL,'normal',0,0,'case-0',NULL,'{"key":"266f24be0ab6e7e0d0d3aa6e4a253efc","checks":["51cb84b9aacfad987e780d97b940d9b2"],"panel":0,"last":1,"n":2,"mean":1.0,"m2":0.0,"errored":0,"unscored":0}');
-INSERT INTO "outcomes" VALUES('35a2e507db5d930a','c1',1,'unchanged',NULL,'normal',0,0,'case-1',NULL,'{"key":"737e841a2e39c8ab6a841a23af003ba6","checks":["51cb84b9aacfad987e780d97b940d9b2"],"panel":0,"last":1,"n":2,"mean":1.0,"m2":0.0,"errored":0,"unscored":0}');
+INSERT INTO "outcomes" VALUES('2d1c32bafffef1f2','c0',0,'unchanged',NULL,'normal',0,0,'case-0',NULL,'{"key":"5151cbdabc202774fad582f040e553d7","checks":["d05658760dbdecfced39f09657008977","3dc23f729cd3bb6a042e007e5eec4aa6"],"panel":0,"last":1,"n":2,"mean":0.5,"m2":0.0,"errored":0,"unscored":0}');
+INSERT INTO "outcomes" VALUES('2d1c32bafffef1f2','c1',1,'unchanged',NULL,'normal',0,0,'case-1',NULL,'{"key":"30fa1179011c6abe5d751e46513cee3a","checks":["d05658760dbdecfced39f09657008977","fd8a4e6d10a67bbec04bc751591219ce"],"panel":0,"last":1,"n":2,"mean":1.0,"m2":0.0,"errored":0,"unscored":0}');
+INSERT INTO "outcomes" VALUES('917eed5eedb33bc6','c0',0,'unchanged',NULL,'normal',0,0,'case-0',NULL,'{"key":"266f24be0ab6e7e0d0d3aa6e4a253efc","checks":["d05658760dbdecfced39f09657008977"],"panel":0,"last":1,"n":2,"mean":1.0,"m2":0.0,"errored":0,"unscored":0}');
+INSERT INTO "outcomes" VALUES('917eed5eedb33bc6','c1',1,'unchanged',NULL,'normal',0,0,'case-1',NULL,'{"key":"737e841a2e39c8ab6a841a23af003ba6","checks":["d05658760dbdecfced39f09657008977"],"panel":0,"last":1,"n":2,"mean":1.0,"m2":0.0,"errored":0,"unscored":0}');
 CREATE TABLE outputs (
 	"key" TEXT NOT NULL, 
 	slot INTEGER NOT NULL, 
@@ -181,14 +190,14 @@ CREATE TABLE outputs (
 	raw BLOB NOT NULL, 
 	PRIMARY KEY ("key", slot)
 );
-INSERT INTO "outputs" VALUES('30fa1179011c6abe5d751e46513cee3a',0,'{"text":"right","context":[],"tool_calls":[],"finish_reason":"stop","refusal":false,"input_tokens":4,"output_tokens":2,"latency":0.005624456999839822,"cost_usd":8e-6}',X'7B226964223A202263686174636D706C2D73696D756C61746564222C20226F626A656374223A2022636861742E636F6D706C6574696F6E222C202263726561746564223A20302C20226D6F64656C223A2022736D616C6C222C202263686F69636573223A205B7B22696E646578223A20302C20226D657373616765223A207B22726F6C65223A2022617373697374616E74222C2022636F6E74656E74223A20227269676874227D2C202266696E6973685F726561736F6E223A202273746F70227D5D2C20227573616765223A207B2270726F6D70745F746F6B656E73223A20342C2022636F6D706C6574696F6E5F746F6B656E73223A20322C2022746F74616C5F746F6B656E73223A20362C202270726F6D70745F746F6B656E735F64657461696C73223A207B226361636865645F746F6B656E73223A20307D7D7D');
-INSERT INTO "outputs" VALUES('5151cbdabc202774fad582f040e553d7',0,'{"text":"wrong","context":[],"tool_calls":[],"finish_reason":"stop","refusal":false,"input_tokens":4,"output_tokens":2,"latency":0.00505198299993026,"cost_usd":8e-6}',X'7B226964223A202263686174636D706C2D73696D756C61746564222C20226F626A656374223A2022636861742E636F6D706C6574696F6E222C202263726561746564223A20302C20226D6F64656C223A2022736D616C6C222C202263686F69636573223A205B7B22696E646578223A20302C20226D657373616765223A207B22726F6C65223A2022617373697374616E74222C2022636F6E74656E74223A202277726F6E67227D2C202266696E6973685F726561736F6E223A202273746F70227D5D2C20227573616765223A207B2270726F6D70745F746F6B656E73223A20342C2022636F6D706C6574696F6E5F746F6B656E73223A20322C2022746F74616C5F746F6B656E73223A20362C202270726F6D70745F746F6B656E735F64657461696C73223A207B226361636865645F746F6B656E73223A20307D7D7D');
-INSERT INTO "outputs" VALUES('30fa1179011c6abe5d751e46513cee3a',1,'{"text":"right","context":[],"tool_calls":[],"finish_reason":"stop","refusal":false,"input_tokens":4,"output_tokens":2,"latency":0.008709962000011728,"cost_usd":8e-6}',X'7B226964223A202263686174636D706C2D73696D756C61746564222C20226F626A656374223A2022636861742E636F6D706C6574696F6E222C202263726561746564223A20302C20226D6F64656C223A2022736D616C6C222C202263686F69636573223A205B7B22696E646578223A20302C20226D657373616765223A207B22726F6C65223A2022617373697374616E74222C2022636F6E74656E74223A20227269676874227D2C202266696E6973685F726561736F6E223A202273746F70227D5D2C20227573616765223A207B2270726F6D70745F746F6B656E73223A20342C2022636F6D706C6574696F6E5F746F6B656E73223A20322C2022746F74616C5F746F6B656E73223A20362C202270726F6D70745F746F6B656E735F64657461696C73223A207B226361636865645F746F6B656E73223A20307D7D7D');
-INSERT INTO "outputs" VALUES('5151cbdabc202774fad582f040e553d7',1,'{"text":"wrong","context":[],"tool_calls":[],"finish_reason":"stop","refusal":false,"input_tokens":4,"output_tokens":2,"latency":0.01330739300010464,"cost_usd":8e-6}',X'7B226964223A202263686174636D706C2D73696D756C61746564222C20226F626A656374223A2022636861742E636F6D706C6574696F6E222C202263726561746564223A20302C20226D6F64656C223A2022736D616C6C222C202263686F69636573223A205B7B22696E646578223A20302C20226D657373616765223A207B22726F6C65223A2022617373697374616E74222C2022636F6E74656E74223A202277726F6E67227D2C202266696E6973685F726561736F6E223A202273746F70227D5D2C20227573616765223A207B2270726F6D70745F746F6B656E73223A20342C2022636F6D706C6574696F6E5F746F6B656E73223A20322C2022746F74616C5F746F6B656E73223A20362C202270726F6D70745F746F6B656E735F64657461696C73223A207B226361636865645F746F6B656E73223A20307D7D7D');
-INSERT INTO "outputs" VALUES('266f24be0ab6e7e0d0d3aa6e4a253efc',0,'{"text":"right","context":[],"tool_calls":[],"finish_reason":null,"refusal":false,"input_tokens":null,"output_tokens":null,"latency":0.000020498000139923533,"cost_usd":null}',X'7B226F7574707574223A20227269676874227D');
-INSERT INTO "outputs" VALUES('737e841a2e39c8ab6a841a23af003ba6',0,'{"text":"right","context":[],"tool_calls":[],"finish_reason":null,"refusal":false,"input_tokens":null,"output_tokens":null,"latency":0.00017003899984047166,"cost_usd":null}',X'7B226F7574707574223A20227269676874227D');
-INSERT INTO "outputs" VALUES('266f24be0ab6e7e0d0d3aa6e4a253efc',1,'{"text":"right","context":[],"tool_calls":[],"finish_reason":null,"refusal":false,"input_tokens":null,"output_tokens":null,"latency":0.000025999000172305387,"cost_usd":null}',X'7B226F7574707574223A20227269676874227D');
-INSERT INTO "outputs" VALUES('737e841a2e39c8ab6a841a23af003ba6',1,'{"text":"right","context":[],"tool_calls":[],"finish_reason":null,"refusal":false,"input_tokens":null,"output_tokens":null,"latency":0.000021220000007815543,"cost_usd":null}',X'7B226F7574707574223A20227269676874227D');
+INSERT INTO "outputs" VALUES('30fa1179011c6abe5d751e46513cee3a',0,'{"text":"right","context":[],"tool_calls":[],"finish_reason":"stop","refusal":false,"input_tokens":4,"output_tokens":2,"latency":0.010047741000107635,"cost_usd":8e-6}',X'7B226964223A202263686174636D706C2D73696D756C61746564222C20226F626A656374223A2022636861742E636F6D706C6574696F6E222C202263726561746564223A20302C20226D6F64656C223A2022736D616C6C222C202263686F69636573223A205B7B22696E646578223A20302C20226D657373616765223A207B22726F6C65223A2022617373697374616E74222C2022636F6E74656E74223A20227269676874227D2C202266696E6973685F726561736F6E223A202273746F70227D5D2C20227573616765223A207B2270726F6D70745F746F6B656E73223A20342C2022636F6D706C6574696F6E5F746F6B656E73223A20322C2022746F74616C5F746F6B656E73223A20362C202270726F6D70745F746F6B656E735F64657461696C73223A207B226361636865645F746F6B656E73223A20307D7D7D');
+INSERT INTO "outputs" VALUES('5151cbdabc202774fad582f040e553d7',0,'{"text":"wrong","context":[],"tool_calls":[],"finish_reason":"stop","refusal":false,"input_tokens":4,"output_tokens":2,"latency":0.013227092999841261,"cost_usd":8e-6}',X'7B226964223A202263686174636D706C2D73696D756C61746564222C20226F626A656374223A2022636861742E636F6D706C6574696F6E222C202263726561746564223A20302C20226D6F64656C223A2022736D616C6C222C202263686F69636573223A205B7B22696E646578223A20302C20226D657373616765223A207B22726F6C65223A2022617373697374616E74222C2022636F6E74656E74223A202277726F6E67227D2C202266696E6973685F726561736F6E223A202273746F70227D5D2C20227573616765223A207B2270726F6D70745F746F6B656E73223A20342C2022636F6D706C6574696F6E5F746F6B656E73223A20322C2022746F74616C5F746F6B656E73223A20362C202270726F6D70745F746F6B656E735F64657461696C73223A207B226361636865645F746F6B656E73223A20307D7D7D');
+INSERT INTO "outputs" VALUES('30fa1179011c6abe5d751e46513cee3a',1,'{"text":"right","context":[],"tool_calls":[],"finish_reason":"stop","refusal":false,"input_tokens":4,"output_tokens":2,"latency":0.013144388000000617,"cost_usd":8e-6}',X'7B226964223A202263686174636D706C2D73696D756C61746564222C20226F626A656374223A2022636861742E636F6D706C6574696F6E222C202263726561746564223A20302C20226D6F64656C223A2022736D616C6C222C202263686F69636573223A205B7B22696E646578223A20302C20226D657373616765223A207B22726F6C65223A2022617373697374616E74222C2022636F6E74656E74223A20227269676874227D2C202266696E6973685F726561736F6E223A202273746F70227D5D2C20227573616765223A207B2270726F6D70745F746F6B656E73223A20342C2022636F6D706C6574696F6E5F746F6B656E73223A20322C2022746F74616C5F746F6B656E73223A20362C202270726F6D70745F746F6B656E735F64657461696C73223A207B226361636865645F746F6B656E73223A20307D7D7D');
+INSERT INTO "outputs" VALUES('5151cbdabc202774fad582f040e553d7',1,'{"text":"wrong","context":[],"tool_calls":[],"finish_reason":"stop","refusal":false,"input_tokens":4,"output_tokens":2,"latency":0.011454940000021452,"cost_usd":8e-6}',X'7B226964223A202263686174636D706C2D73696D756C61746564222C20226F626A656374223A2022636861742E636F6D706C6574696F6E222C202263726561746564223A20302C20226D6F64656C223A2022736D616C6C222C202263686F69636573223A205B7B22696E646578223A20302C20226D657373616765223A207B22726F6C65223A2022617373697374616E74222C2022636F6E74656E74223A202277726F6E67227D2C202266696E6973685F726561736F6E223A202273746F70227D5D2C20227573616765223A207B2270726F6D70745F746F6B656E73223A20342C2022636F6D706C6574696F6E5F746F6B656E73223A20322C2022746F74616C5F746F6B656E73223A20362C202270726F6D70745F746F6B656E735F64657461696C73223A207B226361636865645F746F6B656E73223A20307D7D7D');
+INSERT INTO "outputs" VALUES('266f24be0ab6e7e0d0d3aa6e4a253efc',0,'{"text":"right","context":[],"tool_calls":[],"finish_reason":null,"refusal":false,"input_tokens":null,"output_tokens":null,"latency":0.000014618000022892375,"cost_usd":null}',X'7B226F7574707574223A20227269676874227D');
+INSERT INTO "outputs" VALUES('737e841a2e39c8ab6a841a23af003ba6',0,'{"text":"right","context":[],"tool_calls":[],"finish_reason":null,"refusal":false,"input_tokens":null,"output_tokens":null,"latency":0.0018583649998618057,"cost_usd":null}',X'7B226F7574707574223A20227269676874227D');
+INSERT INTO "outputs" VALUES('266f24be0ab6e7e0d0d3aa6e4a253efc',1,'{"text":"right","context":[],"tool_calls":[],"finish_reason":null,"refusal":false,"input_tokens":null,"output_tokens":null,"latency":0.0001903070001390006,"cost_usd":null}',X'7B226F7574707574223A20227269676874227D');
+INSERT INTO "outputs" VALUES('737e841a2e39c8ab6a841a23af003ba6',1,'{"text":"right","context":[],"tool_calls":[],"finish_reason":null,"refusal":false,"input_tokens":null,"output_tokens":null,"latency":0.00008915700027500861,"cost_usd":null}',X'7B226F7574707574223A20227269676874227D');
 CREATE TABLE replies (
 	"key" TEXT NOT NULL, 
 	check_key TEXT NOT NULL, 
@@ -209,12 +218,13 @@ CREATE TABLE requests (
 	case_id TEXT NOT NULL, 
 	kept BOOLEAN NOT NULL, 
 	body TEXT NOT NULL, 
+	fields TEXT, 
 	PRIMARY KEY ("key", suite)
 );
-INSERT INTO "requests" VALUES('30fa1179011c6abe5d751e46513cee3a','fairdraw.yaml','local','c1',0,'{"model":"lab/small","messages":[{"role":"user","content":"break:1 case-1"}],"params":{"max_tokens":20}}');
-INSERT INTO "requests" VALUES('5151cbdabc202774fad582f040e553d7','fairdraw.yaml','local','c0',0,'{"model":"lab/small","messages":[{"role":"user","content":"break:1 case-0"}],"params":{"max_tokens":20}}');
-INSERT INTO "requests" VALUES('266f24be0ab6e7e0d0d3aa6e4a253efc','fairdraw.yaml','local','c0',0,'{"python":"app:answer","input":{"id":"c0","question":"case-0"}}');
-INSERT INTO "requests" VALUES('737e841a2e39c8ab6a841a23af003ba6','fairdraw.yaml','local','c1',0,'{"python":"app:answer","input":{"id":"c1","question":"case-1"}}');
+INSERT INTO "requests" VALUES('30fa1179011c6abe5d751e46513cee3a','fairdraw.yaml','local','c1',0,'{"model":"lab/small","messages":[{"role":"user","content":"break:1 case-1"}],"params":{"max_tokens":20}}','{"id":"c1","question":"case-1"}');
+INSERT INTO "requests" VALUES('5151cbdabc202774fad582f040e553d7','fairdraw.yaml','local','c0',0,'{"model":"lab/small","messages":[{"role":"user","content":"break:1 case-0"}],"params":{"max_tokens":20}}','{"id":"c0","question":"case-0"}');
+INSERT INTO "requests" VALUES('266f24be0ab6e7e0d0d3aa6e4a253efc','fairdraw.yaml','local','c0',0,'{"python":"app:answer","input":{"id":"c0","question":"case-0"}}','{"id":"c0","question":"case-0"}');
+INSERT INTO "requests" VALUES('737e841a2e39c8ab6a841a23af003ba6','fairdraw.yaml','local','c1',0,'{"python":"app:answer","input":{"id":"c1","question":"case-1"}}','{"id":"c1","question":"case-1"}');
 CREATE TABLE scores (
 	"key" TEXT NOT NULL, 
 	check_key TEXT NOT NULL, 
@@ -228,18 +238,18 @@ CREATE TABLE scores (
  WITHOUT ROWID
 
 ;
-INSERT INTO "scores" VALUES('266f24be0ab6e7e0d0d3aa6e4a253efc','51cb84b9aacfad987e780d97b940d9b2','{}',0,1.0,0,NULL);
-INSERT INTO "scores" VALUES('266f24be0ab6e7e0d0d3aa6e4a253efc','51cb84b9aacfad987e780d97b940d9b2','{}',1,1.0,0,NULL);
-INSERT INTO "scores" VALUES('30fa1179011c6abe5d751e46513cee3a','51cb84b9aacfad987e780d97b940d9b2','{}',0,1.0,0,NULL);
-INSERT INTO "scores" VALUES('30fa1179011c6abe5d751e46513cee3a','51cb84b9aacfad987e780d97b940d9b2','{}',1,1.0,0,NULL);
+INSERT INTO "scores" VALUES('266f24be0ab6e7e0d0d3aa6e4a253efc','d05658760dbdecfced39f09657008977','{}',0,1.0,0,NULL);
+INSERT INTO "scores" VALUES('266f24be0ab6e7e0d0d3aa6e4a253efc','d05658760dbdecfced39f09657008977','{}',1,1.0,0,NULL);
+INSERT INTO "scores" VALUES('30fa1179011c6abe5d751e46513cee3a','d05658760dbdecfced39f09657008977','{}',0,1.0,0,NULL);
+INSERT INTO "scores" VALUES('30fa1179011c6abe5d751e46513cee3a','d05658760dbdecfced39f09657008977','{}',1,1.0,0,NULL);
 INSERT INTO "scores" VALUES('30fa1179011c6abe5d751e46513cee3a','fd8a4e6d10a67bbec04bc751591219ce','{"lab/judge":"judge"}',0,1.0,117000,'"It is what it is."');
 INSERT INTO "scores" VALUES('30fa1179011c6abe5d751e46513cee3a','fd8a4e6d10a67bbec04bc751591219ce','{"lab/judge":"judge"}',1,1.0,117000,'"It is what it is."');
 INSERT INTO "scores" VALUES('5151cbdabc202774fad582f040e553d7','3dc23f729cd3bb6a042e007e5eec4aa6','{"lab/judge":"judge"}',0,1.0,117000,'"It is what it is."');
 INSERT INTO "scores" VALUES('5151cbdabc202774fad582f040e553d7','3dc23f729cd3bb6a042e007e5eec4aa6','{"lab/judge":"judge"}',1,1.0,117000,'"It is what it is."');
-INSERT INTO "scores" VALUES('5151cbdabc202774fad582f040e553d7','51cb84b9aacfad987e780d97b940d9b2','{}',0,0.0,0,'"lacks ''right''"');
-INSERT INTO "scores" VALUES('5151cbdabc202774fad582f040e553d7','51cb84b9aacfad987e780d97b940d9b2','{}',1,0.0,0,'"lacks ''right''"');
-INSERT INTO "scores" VALUES('737e841a2e39c8ab6a841a23af003ba6','51cb84b9aacfad987e780d97b940d9b2','{}',0,1.0,0,NULL);
-INSERT INTO "scores" VALUES('737e841a2e39c8ab6a841a23af003ba6','51cb84b9aacfad987e780d97b940d9b2','{}',1,1.0,0,NULL);
+INSERT INTO "scores" VALUES('5151cbdabc202774fad582f040e553d7','d05658760dbdecfced39f09657008977','{}',0,0.0,0,'"lacks ''right''"');
+INSERT INTO "scores" VALUES('5151cbdabc202774fad582f040e553d7','d05658760dbdecfced39f09657008977','{}',1,0.0,0,'"lacks ''right''"');
+INSERT INTO "scores" VALUES('737e841a2e39c8ab6a841a23af003ba6','d05658760dbdecfced39f09657008977','{}',0,1.0,0,NULL);
+INSERT INTO "scores" VALUES('737e841a2e39c8ab6a841a23af003ba6','d05658760dbdecfced39f09657008977','{}',1,1.0,0,NULL);
 CREATE TABLE sessions (
 	hash TEXT NOT NULL, 
 	token TEXT NOT NULL, 
@@ -260,8 +270,8 @@ CREATE TABLE spend (
 	cost BIGINT, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "spend" VALUES('9f0ca6b43f2c20ce','3a00fba39e7438d1','local','2027-01-02',500000,500000,8,0,0,1.79891689627543258662e+09,500000);
-INSERT INTO "spend" VALUES('c45889d65ac046ce','35a2e507db5d930a','local','2027-01-02',0,0,0,0,0,1.79891689794248509407e+09,0);
+INSERT INTO "spend" VALUES('65e8b59100b879d5','2d1c32bafffef1f2','local','2027-01-02',500000,500000,8,0,0,1.79891874046213173865e+09,500000);
+INSERT INTO "spend" VALUES('225f7c4797cdb944','917eed5eedb33bc6','local','2027-01-02',0,0,0,0,0,1.79891874286297368998e+09,0);
 CREATE TABLE tokens (
 	hash TEXT NOT NULL, 
 	name TEXT NOT NULL, 
@@ -276,12 +286,12 @@ CREATE TABLE verdicts (
 	body TEXT NOT NULL, 
 	PRIMARY KEY ("key")
 );
-INSERT INTO "verdicts" VALUES('37331b88320283472504beeddbfcaa7f','{"decided":{"job":"3a00fba39e7438d1","sha":null,"verdict":"pass","mean":0.75,"delta":null,"repeats":2,"at":"2027-01-02T19:08:08.250530Z"},"key":"37331b88320283472504beeddbfcaa7f","reason":"The mean of 0.750 meets the threshold of 0.5; there is no baseline.","drop":null,"tolerance":null,"detectable_drop":null,"threshold_in_noise":true}');
-INSERT INTO "verdicts" VALUES('2c03f2c6b9d67422e8833dacb49a1d48','{"decided":{"job":"35a2e507db5d930a","sha":null,"verdict":"ungated","mean":1.0,"delta":null,"repeats":2,"at":"2027-01-02T19:08:09.962053Z"},"key":"2c03f2c6b9d67422e8833dacb49a1d48","reason":"There is no baseline and no threshold to hold the mean of 1.000 to.","drop":null,"tolerance":null,"detectable_drop":null,"threshold_in_noise":false}');
-CREATE INDEX jobs_by_state ON jobs (state);
+INSERT INTO "verdicts" VALUES('fd35dd5cda6b06e05088b051024f0afc','{"key":"fd35dd5cda6b06e05088b051024f0afc","decided":{"job":"2d1c32bafffef1f2","sha":null,"verdict":"pass","mean":0.75,"delta":null,"repeats":2,"at":"2027-01-02T19:38:52.427716Z"},"reason":"The mean of 0.750 meets the threshold of 0.5; there is no baseline.","drop":null,"under_threshold":false,"failed_critical":[],"tolerance":null,"detectable_drop":null,"threshold_in_noise":true,"noise":null}');
+INSERT INTO "verdicts" VALUES('223146a0ee9f5fe23633fb9ef221a8ed','{"key":"223146a0ee9f5fe23633fb9ef221a8ed","decided":{"job":"917eed5eedb33bc6","sha":null,"verdict":"ungated","mean":1.0,"delta":null,"repeats":2,"at":"2027-01-02T19:38:54.893517Z"},"reason":"There is no baseline and no threshold to hold the mean of 1.000 to.","drop":null,"under_threshold":false,"failed_critical":[],"tolerance":null,"detectable_drop":null,"threshold_in_noise":false,"noise":null}');
 CREATE INDEX jobs_by_suite ON jobs (repo, suite, created_at);
 CREATE INDEX jobs_by_age ON jobs (created_at);
 CREATE INDEX jobs_by_pr ON jobs (repo, pr);
+CREATE INDEX jobs_by_state ON jobs (state);
 CREATE INDEX batches_by_job ON batches (job, position);
 CREATE INDEX batches_by_holder ON batches (holder);
 CREATE INDEX claims_by_batch ON claims (batch);

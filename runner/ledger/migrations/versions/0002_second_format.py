@@ -15,6 +15,7 @@ def upgrade() -> None:
     _add_retention()
     _add_discarded()
     _add_counted()
+    _add_case_fields()
     _add_estimated_cost()
 
 
@@ -57,6 +58,10 @@ def _add_counted() -> None:
         seen |= new
         if new:
             ledger.execute(add, [{"key": key, "checks": checks, "ended": ended} for key, checks in new])
+
+
+def _add_case_fields() -> None:
+    op.add_column("requests", Column("fields", Text))
 
 
 def _add_estimated_cost() -> None:
