@@ -1,5 +1,6 @@
 """Draws and their scores. A key's draws are numbered by slot, in the order in which they were made."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from workers.ledger import DrawRow, ScoreRow
 LastSlots = Mapping[tuple[str, tuple[str, ...]], int]  # by draw key and check keys
 
 _KEY_LENGTH = 32
+_TIMED_OUT = re.compile(r'\{"error":"the app did not answer within ([\d.e-]+) s')
 
 MISSING = -1.0  # no score yet; a draw that could not be scored has None
 
@@ -255,6 +257,19 @@ def count_cut_off(tx: Transaction, slots: Collection[tuple[str, int]]) -> int:
     # Quotes inside an output's text are escaped, so only the field itself can match.
     cut = _o.output.contains('"finish_reason":"length"')
     return len({*map(tuple, tx.bulk([_o.key, _o.slot], _these(tx, _o, slots), cut))} & set(slots))
+
+
+def any_drawn(tx: Transaction, keys: Collection[str]) -> bool:
+    return tx.scalar(sa.select(_d.key).where(tx.among(_d.key, keys)).limit(1)) is not None
+
+
+def timeouts(tx: Transaction, keys: Collection[str]) -> set[float]:
+    """The limits, in seconds, at which draws of these keys timed out."""
+    errors = sa.select(sa.func.substr(_o.output, 1, 64)).where(
+        tx.among(_d.key, keys), _d.errored, _o.key == _d.key, _o.slot == _d.slot
+    )
+    found = map(_TIMED_OUT.match, tx.execute(errors.distinct()).scalars())
+    return {float(match[1]) for match in found if match}
 
 
 def reasons(

@@ -121,6 +121,25 @@ def test_time_outs_that_come_together_are_drawn_again(alone):
     assert (result["mean"], result["discarded_draws"] >= 10) == (1, True)
 
 
+def test_time_outs_do_not_count_under_a_higher_limit(alone):
+    async def answer(call):
+        await asyncio.sleep(1.2 * (number(call) == 0))
+        return "right"
+
+    def limited(seconds):
+        body = {"model": "small", "messages": [{"role": "user", "content": "{{ question }}"}]}
+        http = {"url": alone.fake.url + "/chat/completions?{{ sha }}", "body": body}
+        return suite(target={"http": http, "timeout": seconds, "sources": ["app"]}, repeats=1)
+
+    alone.fake.answer = answer
+    alone.push(limited(1), rows(4), app="")
+    assert alone.result()["errored_draws"] == 1
+    alone.calls()
+    raised = alone.result(alone.push(limited(30)))
+    assert (raised["mean"], raised["baseline"]["mean"], alone.calls()) == (1, 1, {"small": 4})
+    assert (alone.result(alone.push(limited(30), README="x"))["mean"], alone.calls()) == (1, {})
+
+
 @pytest.mark.parametrize("fault", [refusal, lambda: ""], ids=["400s", "empty"])
 def test_a_judges_bad_moment_leaves_nothing_unscored(alone, fault):
     edit = harmless_edit(alone, scorers=[CONTAINS, JUDGE])
