@@ -78,12 +78,12 @@ class _Failure:
     case: object
     known: bool  # its case has failed for good before, so it is no sign of a bad moment
     attempt: Attempt
-    outcome: CallResult[Any]
+    result: CallResult[Any]
     keep: asyncio.Future[bool] | None = None  # None for a control
 
     @property
     def kind(self) -> str:
-        return _IDS.sub("", (self.outcome.failure or "")[:2000])
+        return _IDS.sub("", (self.result.failure or "")[:2000])
 
 
 class _Rate(NamedTuple):
@@ -132,12 +132,13 @@ class OutageDetector:
         self.watching: asyncio.Task[None] | None = None
         self._name, self._pool, self._controls, self._patience = name, pool, controls, patience
         self._begun = self._newest_pass = self._streak = 0
-        self._spoiled_calls = 0
+        self._ignored_calls = 0  # discarded, or of cases that always fail
         self._last = 0  # the number of the last call, while there is no more to do
         self._pending: set[int] = set()
         self.working: deque[Attempt] = deque(maxlen=_WAVE)
         self._held: list[_Failure] = []
         self._kept: Counter[object] = Counter()  # failures, by case
+        self._kept_telling = 0  # those of cases that do not always fail
         self._passing_cases: set[object] = set()
         self._kept_kinds: set[str] = set()
         self._open = asyncio.Event()
@@ -148,7 +149,7 @@ class OutageDetector:
     async def call(
         self, case: str, attempt: Callable[[], Awaitable[CallResult[T]]], failed_before: bool
     ) -> T:
-        """The first outcome that no bad moment spoiled. Raises `Halt` if the moment does not pass."""
+        """The first result that no bad moment spoiled. Raises `Halt` if the moment does not pass."""
         for _ in range(_MOST_DISCARDS + 1):
             while not self._open.is_set():
                 await self._open.wait()
@@ -157,20 +158,20 @@ class OutageDetector:
             number = self._begun = self._begun + 1
             self._pending.add(number)
             try:
-                outcome = await attempt()
+                result = await attempt()
             finally:
                 self._pending.discard(number)
-            if not outcome.called or (outcome.failure and self._always_fails):
-                return outcome.value
-            if not outcome.failure:
+            if not result.called or (result.failure and self._always_fails):
+                return result.value
+            if not result.failure:
                 self._passed(number, attempt)
                 self._passing_cases.add(case)
-                return outcome.value
+                return result.value
             known = failed_before or case in self._kept
-            if await self._hold(_Failure(number, self._begun, case, known, attempt, outcome)):
-                return outcome.value
+            if await self._hold(_Failure(number, self._begun, case, known, attempt, result)):
+                return result.value
             self.discarded += 1
-        raise self._outage(outcome)
+        raise self._outage(result)
 
     def _passed(self, number: int, attempt: Attempt) -> None:
         self._streak, self._always_fails = 0, False
@@ -241,18 +242,18 @@ class OutageDetector:
             missed = await self._wait_for(controls, run)
             if missed < (1 if run > 1 else _MISSED_CONTROLS):
                 return self._settle(bunch.members, keep=True)
-        raise self._outage(self._held[-1].outcome)
+        raise self._outage(self._held[-1].result)
 
     async def _find_controls(self) -> Sequence[Attempt]:
         """Requests of this side that work. There are none if the commit itself is at fault."""
-        found, first, began = await self._controls(), self._held[0].outcome, time.monotonic()
+        found, first, began = await self._controls(), self._held[0].result, time.monotonic()
         if found.answered:
             return found.answered
         own = [*found.untried, *{each.case: each.attempt for each in self._held}.values()][:_WAVE]
         if any(await self._probe(own)):
             return list(self.working)
         compared = found.other_side_worked or await any_works(found.other_side)
-        if not compared and all(each.outcome.needs_proof for each in self._held):
+        if not compared and all(each.result.needs_proof for each in self._held):
             raise Halt("outage", f"every call to {self._name} failed, so none was stored: {first.failure}")
         for tries, attempt in enumerate(cycle(own)):
             await _back_off(tries)
@@ -274,26 +275,25 @@ class OutageDetector:
         """Return once `run` controls in a row have worked, with the number of tries that failed."""
         deadline = time.monotonic() + self._patience
         for missed in count():
-            if all(await self._probe([next(controls)])) and all(
-                await self._probe(islice(controls, max(run - 1, 0)))
-            ):
+            rest = islice(controls, max(run - 1, 0))
+            if all(await self._probe([next(controls)])) and all(await self._probe(rest)):
                 break
             if missed > 1 and time.monotonic() > deadline:
-                raise self._outage(self._held[-1].outcome)
+                raise self._outage(self._held[-1].result)
             await _back_off(missed)
         return missed
 
     async def _probe(self, attempts: Iterable[Attempt]) -> list[bool]:
         """Make calls that are not stored, and count them like any others. Says which of them worked."""
         made = list(attempts)
-        outcomes = await _together(made)
-        for attempt, outcome in zip(made, outcomes, strict=True):
+        results = await _together(made)
+        for attempt, result in zip(made, results, strict=True):
             self._begun += 1
-            if outcome.failure:
-                self._held.append(_Failure(self._begun, self._begun, object(), False, attempt, outcome))
+            if result.failure:
+                self._held.append(_Failure(self._begun, self._begun, object(), False, attempt, result))
             else:
                 self._passed(self._begun, attempt)
-        return [not outcome.failure for outcome in outcomes]
+        return [not result.failure for result in results]
 
     async def _stopped_failing(self, bunch: _Bunch) -> bool:
         """Replay its requests, since cases that fail often can also come together."""
@@ -312,8 +312,8 @@ class OutageDetector:
         """The stretch of calls that is least like the rest."""
         self._held.sort(key=attrgetter("number"))
         choices = [[_heaviest_stretch(self._held, rate)] for rate in (0.9, 0.6, 0.3, 0.1)]
+        numbered = {each.number: each for each in self._held}
         for edge, step in ((1, 1), (self._last, -1)):
-            numbered = {each.number: each for each in self._held}
             if run := [numbered[n] for n in takewhile(numbered.__contains__, count(edge, step))]:
                 choices.append([run[::step]])
         stretches = max(choices, key=lambda choice: self._bunch(choice).suspicion)
@@ -330,19 +330,22 @@ class OutageDetector:
         members = [each for stretch in stretches for each in stretch]
         calls = sum(stretch[-1].number - stretch[0].number + 1 for stretch in stretches)
         passes = calls - len(members)
-        elsewhere = self._kept + Counter(each.case for each in set(self._held).difference(members))
-        # Cases that always fail say nothing of the moment, and would hide a short outage.
-        broken = {case: n for case, n in elsewhere.items() if n > 1 and case not in self._passing_cases}
-        telling = [each for each in members if each.case not in broken]
+        elsewhere = Counter(each.case for each in set(self._held).difference(members))
+        telling = [each for each in members if not self._is_broken(each.case, elsewhere[each.case])]
         cases = [each.case for each in telling if not each.known]
         # One unreliable case must not pass for many.
         signs = len(set(cases)) if passes or len(stretches) > 1 else len(cases)
-        ignored = sum(broken.values())
-        outside = _Rate(elsewhere.total() - ignored, self._begun - self._spoiled_calls - calls - ignored)
+        ignored = sum(n for case, n in elsewhere.items() if self._is_broken(case, n))
+        failures = self._kept_telling + elsewhere.total() - ignored
+        outside = _Rate(failures, self._begun - self._ignored_calls - calls - ignored)
         requests = list({each.case: each.attempt for each in telling}.values())
         at_edge = not passes and any(each.number in (1, self._last) for each in stretches[0])
         penalty = (len(stretches) - 1) * log(_NEIGHBOURS) - at_edge * _EDGE_ALLOWANCE
         return _Bunch(members, requests, _Rate(signs, signs + passes), outside, penalty)
+
+    def _is_broken(self, case: object, held: int = 0) -> bool:
+        """A case that always fails says nothing of the moment, and would hide a short outage."""
+        return self._kept[case] + held > 1 and case not in self._passing_cases
 
     def _during(self, bunch: _Bunch) -> list[_Failure]:
         first, last = min(each.number for each in bunch.members), max(each.ended for each in bunch.members)
@@ -354,7 +357,7 @@ class OutageDetector:
         usual = self._kept_kinds | {each.kind for each in self._held if each not in during}
         kinds = {each.kind for each in bunch.members} - usual
         spoiled = {each for each in during if each.kind in kinds}.union(bunch.members)
-        self._spoiled_calls += len(spoiled)
+        self._ignored_calls += len(spoiled)
         self._settle(spoiled, keep=False)
 
     def _abandon(self, error: Exception) -> None:
@@ -376,15 +379,18 @@ class OutageDetector:
         if keep:
             self._kept_kinds.update(each.kind for each in settled)
             self._kept.update(each.case for each in settled)
+            ignored = sum(self._is_broken(each.case) for each in settled)
+            self._ignored_calls += ignored
+            self._kept_telling += len(settled) - ignored
         for each in settled:
             if each.keep and not each.keep.done():
                 each.keep.set_result(keep)
 
-    def _outage(self, outcome: CallResult[Any]) -> Halt:
+    def _outage(self, result: CallResult[Any]) -> Halt:
         return Halt(
             "outage",
             f"calls to {self._name} keep failing although they worked before, so these failures were not "
-            f"stored. Run again once it is back. One said: {outcome.failure}",
+            f"stored. Run again once it is back. One said: {result.failure}",
         )
 
 
@@ -402,17 +408,17 @@ def _heaviest_stretch(failures: list[_Failure], rate: float) -> list[_Failure]:
 
 async def _together(attempts: Iterable[Attempt]) -> list[CallResult[Any]]:
     """All of them end before an error is raised, so that no call outlives its job."""
-    outcomes = []
+    results = []
     for result in await asyncio.gather(*(attempt() for attempt in attempts), return_exceptions=True):
         if isinstance(result, BaseException):
             raise result
-        outcomes.append(result)
-    return outcomes
+        results.append(result)
+    return results
 
 
 async def any_works(attempts: Sequence[Attempt]) -> bool:
     for part in (attempts[:1], attempts[1:]):
-        if any(not outcome.failure for outcome in await _together(part)):
+        if any(not result.failure for result in await _together(part)):
             return True
     return False
 
