@@ -11,7 +11,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count, cycle, islice, takewhile
 from math import log
 from operator import attrgetter
@@ -23,6 +23,7 @@ T = TypeVar("T")
 
 _SIGNIFICANT = 10.0  # a log-likelihood ratio that chance gives to under 1% of steady failures
 _EDGE_ALLOWANCE = 5.0  # off that for a worker's first or last calls, where it sees only an outage's edge
+_RARITY_ALLOWANCE = 2.0  # or off it where nothing else has failed, so that a mistake barely moves the mean
 _STREAK = 24  # failures in a row at which new calls pause
 _NEIGHBOURS = 64  # later calls that a failure waits for, in case a bunch forms around it
 _WAVE = 8  # replays or controls at a time
@@ -32,6 +33,7 @@ _MOST_DISCARDS = 3  # of one call
 _MOST_REVIEWS = 10  # of one bunch
 _TICK_SECONDS = 0.02
 _QUIET_SECONDS = 2.0
+_MARGIN_SECONDS = 0.25  # around an outage that another detector found
 _IDS = re.compile(r"\w*\d\w*")
 
 
@@ -80,10 +82,17 @@ class _Failure:
     attempt: Attempt
     result: CallResult[Any]
     keep: asyncio.Future[bool] | None = None  # None for a control
+    at: float = field(default_factory=time.monotonic)
 
     @property
     def kind(self) -> str:
         return _IDS.sub("", (self.result.failure or "")[:2000])
+
+
+class _Outage(NamedTuple):
+    start: float
+    end: float
+    kinds: set[str]
 
 
 class _Rate(NamedTuple):
@@ -126,8 +135,16 @@ class OutageDetector:
     """Watches one side's calls to its target, or to one judge or scoring function."""
 
     def __init__(
-        self, name: str, pool: TaskPool, controls: Callable[[], Awaitable[Controls]], patience: float
+        self,
+        name: str,
+        pool: TaskPool,
+        peers: Iterable["OutageDetector"],
+        controls: Callable[[], Awaitable[Controls]],
+        patience: float,
     ) -> None:
+        """`peers` are the job's detectors, and `patience` is how many seconds an outage may last."""
+        self._peers = peers
+        self._outages: deque[_Outage] = deque(maxlen=_WAVE)
         self.discarded = 0
         self.watching: asyncio.Task[None] | None = None
         self._name, self._pool, self._controls, self._patience = name, pool, controls, patience
@@ -205,7 +222,7 @@ class OutageDetector:
         ripe = [each for each in self._held if each.number < horizon and each.ended < self._newest_pass]
         if ripe and self._densest().suspicion >= _SIGNIFICANT:
             return False
-        self._settle(ripe, keep=True)
+        self._keep(ripe)
         return True
 
     async def _pause_and_review(self) -> None:
@@ -234,7 +251,8 @@ class OutageDetector:
             if missed >= _MISSED_CONTROLS and all(await self._probe(islice(controls, _WAVE))):
                 return self._discard(bunch)
             if bunch.suspicion < _SIGNIFICANT:
-                return self._settle(self._held, keep=True)
+                await self._await_peers()
+                return self._keep(self._held)
             if await self._stopped_failing(bunch):
                 return self._discard(bunch)
             # They fail again, but the moment may not be over. A run that is usual here shows that it is.
@@ -243,6 +261,11 @@ class OutageDetector:
             if missed < (1 if run > 1 else _MISSED_CONTROLS):
                 return self._settle(bunch.members, keep=True)
         raise self._outage(self._held[-1].result)
+
+    async def _await_peers(self) -> None:
+        """This side may have caught only the edge of an outage that the other side is looking into."""
+        while any(peer._held and peer._densest().suspicion >= _SIGNIFICANT for peer in self._peers):
+            await asyncio.sleep(_TICK_SECONDS)
 
     async def _find_controls(self) -> Sequence[Attempt]:
         """Requests of this side that work. There are none if the commit itself is at fault."""
@@ -340,7 +363,8 @@ class OutageDetector:
         outside = _Rate(failures, self._begun - self._ignored_calls - calls - ignored)
         requests = list({each.case: each.attempt for each in telling}.values())
         at_edge = not passes and any(each.number in (1, self._last) for each in stretches[0])
-        penalty = (len(stretches) - 1) * log(_NEIGHBOURS) - at_edge * _EDGE_ALLOWANCE
+        allowance = _EDGE_ALLOWANCE if at_edge else 0 if failures else _RARITY_ALLOWANCE
+        penalty = (len(stretches) - 1) * log(_NEIGHBOURS) - allowance
         return _Bunch(members, requests, _Rate(signs, signs + passes), outside, penalty)
 
     def _is_broken(self, case: object, held: int = 0) -> bool:
@@ -357,7 +381,23 @@ class OutageDetector:
         usual = self._kept_kinds | {each.kind for each in self._held if each not in during}
         kinds = {each.kind for each in bunch.members} - usual
         spoiled = {each for each in during if each.kind in kinds}.union(bunch.members)
-        self._ignored_calls += len(spoiled)
+        times = [each.at for each in spoiled]
+        self._outages.append(_Outage(min(times) - _MARGIN_SECONDS, max(times) + _MARGIN_SECONDS, kinds))
+        self._settle(spoiled, keep=False)
+
+    def _keep(self, failures: list[_Failure]) -> None:
+        """Keep failures that form no bunch, but for those that belong to an outage found elsewhere."""
+        spoiled = {
+            each
+            for peer in self._peers
+            if peer is not self
+            for outage in peer._outages
+            for each in failures
+            if outage.start <= each.at <= outage.end and each.kind in outage.kinds
+        }
+        usual = self._kept_kinds | {each.kind for each in failures if each not in spoiled}
+        spoiled = {each for each in spoiled if each.kind not in usual}
+        self._settle(set(failures) - spoiled, keep=True)
         self._settle(spoiled, keep=False)
 
     def _abandon(self, error: Exception) -> None:
@@ -382,6 +422,8 @@ class OutageDetector:
             ignored = sum(self._is_broken(each.case) for each in settled)
             self._ignored_calls += ignored
             self._kept_telling += len(settled) - ignored
+        else:
+            self._ignored_calls += len(settled)
         for each in settled:
             if each.keep and not each.keep.done():
                 each.keep.set_result(keep)

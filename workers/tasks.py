@@ -150,8 +150,8 @@ class Executor:
 
     def _detector(self, side: str, callee: str) -> OutageDetector:
         if not (detector := self._detectors.get((side, callee))):
-            controls = partial(self._controls, side, callee)
-            detector = OutageDetector(callee, self._pool, controls, self._spec.outage_seconds)
+            peers, controls = self._detectors.values(), partial(self._controls, side, callee)
+            detector = OutageDetector(callee, self._pool, peers, controls, self._spec.outage_seconds)
             self._detectors[side, callee] = detector
         return detector
 

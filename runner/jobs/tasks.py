@@ -87,7 +87,7 @@ def _best(stored: Stored) -> tuple[int, Sequence[Any]]:
 
 
 def _passes(value: Any) -> bool:
-    return bool(value) and value is not MISSING
+    return value not in (0, None, MISSING)
 
 
 def _missing(item: Sequence[Any], stored: Stored, mode: str, by_key: Mapping[str, _Check]) -> list[Task]:

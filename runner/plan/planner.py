@@ -13,6 +13,7 @@ from runner.ledger.spend import nanos
 from runner.plan.commits import Revision, SuiteInTree
 from runner.plan.model import CANDIDATE, OLD_SCORERS, REFERENCE, CaseInfo, Plan, Row, Side
 from runner.plan.render import Renderer
+from runner.plan.timeouts import apply_timeouts
 from runner.plan.versions import Version
 from runner.service import Service
 from runner.suites.suite import Case
@@ -103,6 +104,9 @@ class Planner:
 
     def finish(self, plan: Plan) -> Plan:
         """Add what is known only once every side is rendered."""
+        with self.service.db.read() as tx:
+            renamed = apply_timeouts(tx, plan)
+        self.renderer.requests |= {new: self.renderer.requests[old] for new, old in renamed.items()}
         plan.scorer_sets = self.renderer.scorer_sets
         plan.environment = self.environments.latest if self.renderer.run_code else None
         return plan

@@ -16,7 +16,7 @@ class Pool:
 async def failures_kept(fails, cases, repeats, concurrency):
     """How many failures were kept, how many calls failed at first, and how many calls were made."""
     pool, seats, first, made = Pool(), asyncio.Semaphore(concurrency), {}, []
-    detector = OutageDetector("the target", pool, None, patience=10)
+    detector = OutageDetector("the target", pool, [], None, patience=10)
 
     async def task(case, slot):
         held = [True]
@@ -50,7 +50,9 @@ async def test_steady_failures_are_kept_and_cost_few_calls(rate):
         return await failures_kept(lambda case, _: chance.random() < rates[case], 40, 5, 50)
 
     kept, failed, calls = map(sum, zip(*await asyncio.gather(*(job() for _ in range(40))), strict=True))
-    assert (kept >= 0.98 * failed, calls <= 1.05 * 40 * 200) == (True, True)
+    draws = 40 * 200
+    assert abs(failed - kept) / draws <= 0.003
+    assert calls / draws <= 1.05
 
 
 async def test_a_spell_in_which_half_the_calls_fail_is_discarded():
@@ -58,3 +60,21 @@ async def test_a_spell_in_which_half_the_calls_fail_is_discarded():
         return 200 <= call < 260 and call % 2 == 0
 
     assert (await failures_kept(fails, 100, 5, 16))[:2] == (0, 30)
+
+
+async def test_a_lone_failure_in_an_outage_that_the_other_side_saw_is_discarded():
+    pool, peers, down = Pool(), [], True
+    peers += [OutageDetector("the target", pool, peers, None, patience=10) for _ in range(2)]
+
+    async def call(detector, case, hit):
+        async def attempt():
+            return CallResult(down and hit, "refused" if down and hit else None)
+
+        return await detector.call(str(case), attempt, False)
+
+    calls = [call(peers[0], case, case == 7) for case in range(20)]
+    calls += [call(peers[1], case, 5 <= case < 15) for case in range(20)]
+    failed = asyncio.gather(*calls)
+    await asyncio.sleep(0)
+    pool.idle, down = True, False
+    assert not any(await failed)
