@@ -1,6 +1,7 @@
 """Service settings: a TOML file, with overrides from the environment."""
 
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -73,6 +74,14 @@ class Settings(_Table):
     github: GitHub = GitHub.model_construct()
     providers: dict[str, ProviderSettings] = {}
     repos: dict[str, RepoSettings] = {}
+
+    @field_validator("redis_url")
+    @classmethod
+    def _check_host_name(cls, url: str | None) -> str | None:
+        """By itself redis-py 5 takes a valid certificate of any host."""
+        if url and url.startswith("rediss:") and not re.search("ssl_check_hostname=|ssl_cert_reqs=none", url):
+            return f"{url}{'&' if '?' in url else '?'}ssl_check_hostname=true"
+        return url
 
 
 def load_settings(path: Path | None = None, environ: Mapping[str, str] = os.environ) -> Settings:

@@ -24,9 +24,7 @@ class Halt(Exception):
 class CaseFailed(Exception):
     """This one request cannot be answered: an errored draw, or for a judge an unscored one."""
 
-    def __init__(self, message: str, *, raw: bytes = b"", explained: bool = True, status: int = 400) -> None:
+    def __init__(self, message: str, *, raw: bytes = b"", status: int = 400) -> None:
         super().__init__(redact(message))
         self.raw = redact(raw)
         self.status = status  # the provider's HTTP status, which the gateway hands on
-        # False for a refusal that nothing ties to this case, such as a bare HTTP 400.
-        self.explained = explained

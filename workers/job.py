@@ -14,7 +14,7 @@ from pathlib import Path
 from workers.budget import Budget, Grant, Spend
 from workers.errors import Halt
 from workers.ledger import BatchWrites, JobSpec, JobWrites, Lease, Ledger, LedgerDown, Task
-from workers.providers.caller import Caller
+from workers.providers.client import ModelClient
 from workers.providers.pool import Providers
 from workers.queue import Queue, Ticket
 from workers.recorder import Recorder
@@ -53,7 +53,7 @@ class JobRunner:
         self._worker, self._ledger, self._ask = worker, worker.ledger, worker.recorder.ask
         self._account = secrets.token_hex(8)
         self._budget = Budget(self._grant)
-        self._caller = Caller(worker.providers, self._budget, job=spec.job, urgent=spec.urgent)
+        self._caller = ModelClient(worker.providers, self._budget, job=spec.job, urgent=spec.urgent)
         context = TargetContext(
             caller=self._caller,
             providers=worker.providers,
@@ -67,7 +67,7 @@ class JobRunner:
             repo=spec.repo,
         )
         self._executor = Executor(spec, context, self, partial(self._ask, worker.ledger.samples, spec))
-        self._concurrency = max(worker.providers.lanes(spec.models), _LEAST_CONCURRENCY)
+        self._concurrency = max(worker.providers.concurrency_for(spec.models), _LEAST_CONCURRENCY)
         self._batches: dict[str, OpenBatch] = {}
         self._waiting: deque[tuple[OpenBatch, Task]] = deque()
         self._consumers: set[asyncio.Task[None]] = set()

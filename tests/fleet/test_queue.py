@@ -2,6 +2,10 @@
 
 import asyncio
 
+import pytest
+from redis.asyncio import ConnectionPool
+
+from runner.settings import load_settings
 from workers.arq_queue import ArqQueue
 from workers.queue import Ticket
 
@@ -24,3 +28,12 @@ async def test_a_job_has_one_ticket_waiting_and_another_once_that_is_taken(redis
     await queue.close()
     await other.close()
     assert taken.empty()
+
+
+@pytest.mark.parametrize(
+    ("query", "checked"),
+    [("", True), ("?db=1", True), ("?ssl_check_hostname=false", False), ("?ssl_cert_reqs=none", False)],
+)
+def test_tls_checks_the_host_name_unless_told_not_to(query, checked):
+    url = load_settings(None, {"FAIRDRAW_REDIS_URL": f"rediss://127.0.0.1:6380{query}"}).redis_url
+    assert ConnectionPool.from_url(url).make_connection().ssl_context.get().check_hostname is checked

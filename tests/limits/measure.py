@@ -33,6 +33,7 @@ TRIALS = {
     "uneven-tokens": (15, {"tokens_per_second": 10000, "answer": uneven}, {"tokens_per_minute": 600000}, 100),
     "unknown": (45, {"requests_per_second": 100}, {}, 100),
     "unknown-low": (45, {"requests_per_second": 20}, {}, 20),
+    "unknown-few": (90, {"requests_per_second": 2}, {"max_concurrency": 8}, 2),
     "unknown-retry-after": (45, {"requests_per_second": 100, "retry_after": 1}, {}, 100),
     "unknown-concurrency": (45, {"max_concurrency": 20, "latency": 0.2}, {}, 100),
     "noise": (30, {"answer": noisy, "latency": 0.5}, {}, 128),
@@ -49,7 +50,7 @@ def work(table, redis_url, ready):
                 while True:
                     await caller.chat("lab/small", ask())
 
-            await asyncio.gather(*(lane() for _ in range(pool.lanes(["lab/small"]))))
+            await asyncio.gather(*(lane() for _ in range(pool.concurrency_for(["lab/small"]))))
 
     ready.wait()
     asyncio.run(run())

@@ -89,7 +89,7 @@ async def test_a_worker_caps_its_calls_over_all_providers():
         async with Providers(settings, redis_url=None, concurrency=3) as pool:
             caller = caller_on(pool)
             await asyncio.gather(*(caller.chat(f"{name}/small", ask()) for name in "ab" * 12))
-            assert pool.lanes(["a/small", "b/small"]) == 3
+            assert pool.concurrency_for(["a/small", "b/small"]) == 3
     assert fake.peak_in_flight == 3
 
 

@@ -125,28 +125,28 @@ async def test_some_errors_stop_the_job_at_once(fake, fault, cause):
 
 
 @pytest.mark.parametrize(
-    ("fault", "explained"),
+    "fault",
     [
-        (error(400, code="context_length_exceeded"), True),
-        (error(400, "prompt is too long: 250000 tokens"), True),
-        (error(400, "request (9000 tokens) exceeds the available context size"), True),
-        (error(400, code="content_filter"), True),
-        (error(403, "Your input was flagged"), True),
-        (error(413), True),
-        (error(400, "Unsupported parameter: temperature"), False),
-        (Status(422, {"error": {"message": "bad"}, "input": "insufficient_quota"}), False),
+        error(400, code="context_length_exceeded"),
+        error(400, "prompt is too long: 250000 tokens"),
+        error(400, "request (9000 tokens) exceeds the available context size"),
+        error(400, code="content_filter"),
+        error(403, "Your input was flagged"),
+        error(413),
+        error(400, "Unsupported parameter: temperature"),
+        Status(422, {"error": {"message": "bad"}, "input": "insufficient_quota"}),
     ],
 )
-async def test_other_errors_fail_one_case_for_free(fake, fault, explained):
+async def test_other_errors_fail_one_case_for_free(fake, fault):
     fake.answer, budget = lambda call: fault, budget_of()
     failed = await failure(fake, CaseFailed, budget)
-    assert (failed.explained, failed.status, fake.total, budget.spend.used) == (explained, fault.status, 1, 0)
+    assert (failed.status, fake.total, budget.spend.used) == (fault.status, 1, 0)
     assert b'"message"' in failed.raw
 
 
 async def test_filtered_output_fails_its_case_and_is_charged(fake):
     fake.answer, budget = lambda call: Answer("", finish_reason="content_filter"), budget_of()
-    assert (await failure(fake, CaseFailed, budget)).explained
+    await failure(fake, CaseFailed, budget)
     assert budget.spend.used == fake.bill > 0
 
 

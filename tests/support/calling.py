@@ -1,9 +1,9 @@
-"""A `Caller` on a simulated provider, with a budget that needs no ledger."""
+"""A `ModelClient` on a simulated provider, with a budget that needs no ledger."""
 
 import contextlib
 
 from workers.budget import NANO, Budget, Grant
-from workers.providers.caller import Caller
+from workers.providers.client import ModelClient
 from workers.providers.pool import Providers
 from workers.providers.settings import ProviderSettings
 
@@ -27,7 +27,7 @@ def pool_of(fake, *, redis_url=None, concurrency=None, **settings):
 
 
 def caller_on(pool, budget=None, *, job="job", urgent=False):
-    return Caller(pool, budget or budget_of(), job=job, urgent=urgent)
+    return ModelClient(pool, budget or budget_of(), job=job, urgent=urgent)
 
 
 @contextlib.asynccontextmanager

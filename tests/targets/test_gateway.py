@@ -58,6 +58,12 @@ FORGIVING = """
 """
 
 
+async def test_an_output_whose_last_call_was_cut_off_says_so(bench):
+    bench.fake.answer = lambda call: Answer("Hel", finish_reason="length")
+    async with bench.python(FORGIVING) as app:
+        assert (await app.draw()).output.finish_reason == "length"
+
+
 async def test_the_official_clients_are_metered_streamed_or_not(bench):
     fake = bench.fake
     fake.key, fake.usage, fake.builds = "the-real-key", (100, 10), {"small": "small-0101"}

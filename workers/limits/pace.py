@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 _WINDOW_SECONDS = 1.0
 _DECREASE = 0.93
 _INCREASE = 0.004  # of the limit, each second
-_LARGEST_STEP = 0.15  # of the rate
+_FIRST_STEP = 0.15  # of the rate, where no limit is known
 _PAST_LIMIT = 1.01
 _DEEPEST = 0.8  # at a low rate, one rejection is a large share of a window
 _TOLERATED = 0.025  # of calls
@@ -54,28 +54,33 @@ class Pace:
             )
         expected = self.noise * sent
         # A rejection that pauses the fleet is too dear to put up with.
-        excess = rejected > expected + 2 * math.sqrt(expected) + (0 if paused else _TOLERATED * sent)
+        excess = rejected > expected + 3 * math.sqrt(expected) + (0 if paused else _TOLERATED * sent)
         if excess and not self.rate and rejected >= _FEW:
             return following._cut(sending * (1 - share))
         if excess and self.rate:
-            accepted = min(self.rate * max(1 - share, _DEEPEST - self.noise), self.rate - self.step / 2)
+            accepted = min(self.rate * max(1 - share, _DEEPEST), self.rate - self.step / 2)
             return replace(following._cut(accepted), limit=accepted)
         if short and rejected > expected:
             return self
         if not self.rate or self.rate > 3 * sending:
             return replace(following, rate=None)
-        # Past the limit, which has thus risen, the step doubles as in TCP's slow start.
-        past = self.rate * (1 - self.noise) - self.limit * _PAST_LIMIT if rejected <= expected else 0
-        step = max((self.limit or self.rate) * _INCREASE * seconds, min(past, self.rate * _LARGEST_STEP))
+        # Past the limit, which has thus risen, the steps grow as in TCP's slow start.
+        past = (
+            self.rate * (1 - self.noise) - self.limit * _PAST_LIMIT
+            if rejected <= expected + math.sqrt(expected)
+            else 0
+        )
+        step = max(
+            (self.limit or self.rate) * _INCREASE * seconds,
+            min(past, max(self.rate * _FIRST_STEP, self.step * 1.5)),
+        )
         return replace(following, rate=self.rate + step, step=step)
 
     def _measure_noise(self, rate: float, cuts: int, share: float) -> "Pace":
         """After one cut, 429s may mean that it was too timid. After a second, they are noise."""
         if share and (cuts == 1 or share > _MOST_NOISE):
             return replace(self, rate=max(rate * _DEEPEST, _SLOWEST), cuts=2)
-        return replace(
-            self, noise=share, rate=max(rate, self.limit * _DECREASE) / (1 - share) if share else rate
-        )
+        return replace(self, noise=share, rate=max(rate, self.limit * _DECREASE) / (1 - share))
 
     def _cut(self, accepted: float) -> "Pace":
         return replace(self, rate=max(accepted * _DECREASE, _SLOWEST), limit=0.0, cuts=1)

@@ -79,10 +79,9 @@ def classify(model: str, status: int, headers: Mapping[str, str], raw: bytes) ->
         return Interference(message, wait=wait, throttled=status == 429)
     if status < 400 or status in (404, 405, 410) or _NO_MODEL.search(signs):
         return Halt("gone", f"{message} (check the model's name and the provider's base_url)")
-    explained = status == 413 or bool(_THIS_CASE.search(signs))
-    if status == 403 and not explained:
+    if status == 403 and not _THIS_CASE.search(signs):
         return Halt("account", message)
-    return CaseFailed(message, raw=body.encode(), explained=explained, status=status)
+    return CaseFailed(message, raw=body.encode(), status=status)
 
 
 def refuses_cap(failure: CaseFailed) -> bool:

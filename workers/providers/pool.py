@@ -58,7 +58,7 @@ class Providers:
             await connection.limiter.close()
         await self._store.close()
 
-    def lanes(self, models: Iterable[str]) -> int:
+    def concurrency_for(self, models: Iterable[str]) -> int:
         """How many calls to these models could be in flight in this process. At least 1."""
         names = {model.partition("/")[0] for model in models} & self.settings.keys()
         total = sum(self.settings[name].max_concurrency for name in names)

@@ -14,7 +14,7 @@ from workers.redaction import redact
 from workers.targets.settings import Access
 
 if TYPE_CHECKING:
-    from workers.providers.caller import Caller
+    from workers.providers.client import ModelClient
     from workers.providers.pool import Providers
 
 _CONCURRENCY = 16
@@ -44,7 +44,7 @@ class Drawn:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class TargetContext:
-    caller: "Caller"
+    caller: "ModelClient"
     providers: "Providers"
     access: Access
     sha: str | None

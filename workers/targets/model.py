@@ -16,7 +16,7 @@ from workers.targets.base import Drawn, Render, Request, Target, TargetContext, 
 from workers.targets.outputs import CallTotals, as_text
 
 if TYPE_CHECKING:
-    from workers.providers.caller import Caller
+    from workers.providers.client import ModelClient
 
 Message = dict[str, Any]
 
@@ -56,7 +56,7 @@ class ModelSpec(TargetSpec):
 
     @asynccontextmanager
     async def open(self, context: TargetContext) -> AsyncIterator[Target]:
-        yield _Model(context.caller, context.providers.lanes([self.model]))
+        yield _Model(context.caller, context.providers.concurrency_for([self.model]))
 
 
 def _messages(prompt: Any) -> list[Message]:
@@ -118,7 +118,7 @@ def _parsed(value: Any, shape: type, option: str) -> Any:
 
 @dataclass(slots=True)
 class _Model:
-    caller: "Caller"
+    caller: "ModelClient"
     concurrency: int
 
     async def draw(self, request: Request) -> Drawn:

@@ -75,6 +75,7 @@ class CallTotals:
     output_tokens: int | None = 0
     cost: int | None = 0
     latency: float = 0.0
+    cut_off: bool = False  # the last reply ended at the token limit
 
     def add(self, model: str, reply: Reply) -> None:
         self.calls += 1
@@ -82,10 +83,13 @@ class CallTotals:
         self.output_tokens = _plus(self.output_tokens, reply.output_tokens)
         self.cost = _plus(self.cost, reply.cost)
         self.latency += reply.latency
+        self.cut_off = reply.finish_reason == "length"
         if reply.build:
             self.builds[model] = reply.build
 
     def apply(self, output: Output) -> None:
+        if self.cut_off:
+            output.finish_reason = "length"
         if self.calls:
             output.input_tokens = self.input_tokens
             output.output_tokens = self.output_tokens

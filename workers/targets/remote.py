@@ -165,7 +165,7 @@ def _fault(response: aiohttp.ClientResponse, text: str) -> Exception:
         return Halt("gone", f"{message}, and redirects are not followed")
     if status in (403, 404, 405, 410):
         # Often a missing deployment. Its page may differ for each request, and must not hide that.
-        return CaseFailed(message, raw=text.encode(), explained=False)
+        return CaseFailed(message, raw=text.encode())
     return CaseFailed(said, raw=text.encode())
 
 

@@ -16,7 +16,7 @@ from workers.providers.settings import check_model
 _WITHHELD = ("content_filter", "schema_enforcement_failed")
 
 
-class Caller:
+class ModelClient:
     """Every method raises `CaseFailed` or `Halt` when it has no answer."""
 
     def __init__(self, providers: Providers, budget: Budget, *, job: str, urgent: bool) -> None:
@@ -41,9 +41,7 @@ class Caller:
         except MALFORMED:
             vectors = []
         if len(vectors) != len(texts):
-            raise CaseFailed(
-                f"{model} did not give one embedding for each text", raw=reply.raw, explained=False
-            )
+            raise CaseFailed(f"{model} did not give one embedding for each text", raw=reply.raw)
         return vectors, reply
 
     async def forward(
