@@ -4,6 +4,7 @@ import hashlib
 import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any, get_args
 
 import orjson
@@ -83,6 +84,9 @@ def build_cases(rows: Iterable[CaseRow], own_scorers: Callable[[Any, str], Seque
         if len(cases) == MAX_CASES:
             raise BadInput(f"{where}: more than the limit of {MAX_CASES:,} cases.")
         case = Case("", fields, where=where)
+        # A key such as `Tags` also stays a field, because stored outputs are keyed by the fields.
+        for key, name in _other_spellings(tuple(fields)):
+            fields.setdefault(name, fields[key])
         if (tags := fields.pop("tags", None)) is not None:
             case.tags = _tags(tags, where)
         if (severity := fields.pop("severity", None)) is not None:
@@ -98,6 +102,12 @@ def build_cases(rows: Iterable[CaseRow], own_scorers: Callable[[Any, str], Seque
     if len({case.id for case in cases}) < len(cases):
         _tell_apart(cases)
     return cases
+
+
+@lru_cache(maxsize=256)
+def _other_spellings(keys: tuple[str, ...]) -> list[tuple[str, str]]:
+    spellings = [(key, key.strip().lower()) for key in keys]
+    return [(key, name) for key, name in spellings if key != name and name in ("tags", "severity", "scorers")]
 
 
 def derived_id(fields: dict[str, Any]) -> str:

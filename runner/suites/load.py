@@ -2,8 +2,9 @@
 
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import orjson
@@ -19,6 +20,7 @@ from runner.suites.documents import (
     as_typed,
     as_words,
     is_encoding,
+    open_text,
     parse_yaml,
     read_document,
     read_yaml,
@@ -27,9 +29,10 @@ from runner.suites.places import Place
 from runner.suites.quarantine import load_quarantine
 from runner.suites.suite import DEFAULT_PATH, Case, Gate, QuarantinedCase, Suite, SuiteFile, SuiteMissing
 from runner.suites.tables import CaseRow
+from runner.suites.templates import TemplateProblem, renderer
 from scorers.base import Scorer
 from scorers.registry import scorer_for
-from workers.targets.base import TargetSpec
+from workers.targets.base import Render, TargetSpec
 from workers.targets.registry import target_for
 
 _SHEET = re.compile(r"(?<=\.xlsx)#", re.IGNORECASE)
@@ -52,6 +55,7 @@ def load_suite(tree: Tree, path: str = DEFAULT_PATH) -> Suite:
     files = _CaseFiles(tree, folder, settings.encoding)
     cases = build_cases(files.rows_of(document["cases"]), reader.own_scorers)
     _check_cases(document["cases"], cases, scorers)
+    _check_templates(reader, document, target, scorers, cases)
     quarantine_path, quarantine = _quarantine(tree, folder, document["quarantine"], cases)
     every_scorer = [*scorers, *(scorer for case in cases for scorer in case.scorers)]
     scorer_files = reader.scorer_files | _modules(tree, folder, every_scorer)
@@ -155,6 +159,37 @@ def _check_cases(place: Place, cases: list[Case], scorers: list[Scorer]) -> None
         raise BadInput(f"{bare.where}: the case has no scorer. Add `scorers` to the suite or to the case.")
 
 
+def _check_templates(
+    reader: "_SpecReader", document: Place, target: TargetSpec, scorers: list[Scorer], cases: list[Case]
+) -> None:
+    """A template that fails on every case is at fault itself. A fault of some cases is reported at theirs."""
+    for key, uses in (("target", [target.request]), ("scorers", [scorer.bind for scorer in scorers])):
+        for use in uses:
+            if not (problem := _fault_on_every_case(use, cases)):
+                continue
+            if place := reader.place_of(document[key], problem.source):
+                scope = "" if problem.line else f". This fails on every case, from {cases[0].where} on"
+                raise reader.at_line(place, problem.faulty_line()).problem(f"{problem}{scope}")
+
+
+def _fault_on_every_case(
+    use: Callable[[Render, Mapping[str, Any]], object], cases: list[Case]
+) -> TemplateProblem | None:
+    first = None
+    for case in cases:
+        try:
+            use(renderer(case.fields), case.fields)
+        except TemplateProblem as problem:
+            first = first or problem
+            if problem.line:
+                return problem
+        except ValueError:
+            return None
+        else:
+            return None
+    return first
+
+
 def _quarantine(
     tree: Tree, folder: str, place: Place, cases: list[Case]
 ) -> tuple[str | None, list[QuarantinedCase]]:
@@ -219,6 +254,24 @@ class _SpecReader:
             place = Place(parsed, where, field="scorers")
             self._own[key] = self._scorers(place, self._specs(place))
         return self._own[key]
+
+    def place_of(self, place: Place, text: str) -> Place | None:
+        """Where a string of the target or the scorers is written, which may be a file that they name."""
+        match place.value:
+            case {"file": str(name)} if (
+                path := posixpath.normpath(posixpath.join(self._folder, name))
+            ) in self._files:
+                return self.place_of(Place(self._files[path][0], path, 1), text)
+            case dict(keys) | list(keys):
+                steps = keys if isinstance(keys, dict) else range(len(keys))
+                return next(filter(None, (self.place_of(place[step], text) for step in steps)), None)
+        return place if place.value == text else None
+
+    def at_line(self, place: Place, text: str) -> Place:
+        """The place moved on to the line that holds the text, within a string of many lines."""
+        lines = enumerate(open_text(self._tree.read(place.file), place.file), 1)
+        found = (number for number, line in lines if number >= (place.line or 1) and text in line)
+        return replace(place, line=next(found, place.line))
 
     def _specs(self, place: Place) -> list[dict[str, Any]]:
         found = self._inline_all(place, self.scorer_files)

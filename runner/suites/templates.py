@@ -22,6 +22,7 @@ from jinja2.sandbox import SandboxedEnvironment, safe_range
 from jinja2.utils import missing
 from jinja2.visitor import NodeTransformer
 
+from runner.suites.documents import as_typed, parse_yaml, read_json
 from scorers.options import as_text
 from workers.targets.base import Render
 
@@ -34,7 +35,7 @@ MAX_WIDTH = 999
 MAX_DEPTH = 100
 _STEP = 20  # What handling any one value costs, in characters.
 
-_FILTERS = """abs capitalize count d default dictsort e escape first float int items join last length list
+_FILTERS = """abs capitalize count dictsort e escape first float int items join last length list
     lower map max min reject rejectattr replace reverse select selectattr sort title trim truncate unique
     upper urlencode wordcount""".split()  # noqa: SIM905
 _FILTERS_WITH_WIDTH = ("batch", "center", "indent", "round", "sum")
@@ -57,6 +58,19 @@ _scope: ContextVar["Scope"] = ContextVar("scope")
 
 class TemplateProblem(ValueError):
     """A template is malformed, names a field that the case lacks, or does too much work."""
+
+    def __init__(self, message: str, line: int | None = None) -> None:
+        super().__init__(message)
+        self.source = ""  # The template.
+        self.line = line  # Within it, for a fault of syntax.
+
+    def faulty_line(self) -> str:
+        """The line with bad syntax, or the first that uses the name which the message quotes."""
+        lines = [line.strip() for line in self.source.split("\n")]
+        if self.line:
+            return lines[min(self.line, len(lines)) - 1]
+        name = re.search(r"'(.*?)'", str(self))
+        return next((line for line in lines if name and name[1] in line.partition("{")[2]), "")
 
 
 class Scope:
@@ -95,9 +109,23 @@ class Scope:
     def text_of(self, part: nodes.Expr) -> str:
         if isinstance(part, nodes.TemplateData):
             return part.data
-        text = as_text(self.lookup(cast(nodes.Name, part).name))
-        self.spend(len(text))
+        if (value := self.lookup(name := cast(nodes.Name, part).name)) is None:
+            raise _null_problem([name])
+        self.spend(len(text := as_text(value)))
         return text
+
+
+def _null_problem(names: Iterable[str]) -> TemplateProblem:
+    named = " or ".join(repr(name[:60]) for name in islice(names, 5)) or "a value"
+    return TemplateProblem(
+        f"the template uses {named} as text, but it is null. Give it a value, or write `| default('')`"
+    )
+
+
+def _not_null(value: Any) -> Any:
+    if value is None:
+        raise _null_problem(name for name, field in _scope.get().fields.items() if field is None)
+    return value
 
 
 def missing_field(name: object, present: Iterable[str]) -> str:
@@ -132,7 +160,11 @@ def renderer(fields: Mapping[str, Any]) -> Render:
 
 def _render(value: Any, scope: Scope) -> Any:
     if isinstance(value, str):
-        return _compiled(value)(scope) if "{" in value else value
+        try:
+            return _compiled(value)(scope) if "{" in value else value
+        except TemplateProblem as problem:
+            problem.source = value
+            raise
     if isinstance(value, dict):
         return {key: _render(item, scope) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -145,12 +177,12 @@ def _compiled(source: str) -> Callable[[Scope], Any]:
     try:
         return _function_of(_parse(source)) if _MARKUP.search(source) else lambda _: source
     except TemplateSyntaxError as error:
-        raise TemplateProblem(
-            f"line {error.lineno} of the template: {error.message} "
-            "(put literal braces between {% raw %} and {% endraw %})"
-        ) from None
+        hint = "put literal braces between {% raw %} and {% endraw %}"
+        raise TemplateProblem(f"{error.message} ({hint})", error.lineno) from None
     except (RecursionError, SyntaxError, MemoryError):
         raise TemplateProblem("the template is nested too deeply") from None
+    except TemplateProblem:
+        raise
     except ValueError as error:  # Python refuses a number of thousands of digits.
         raise TemplateProblem(str(error)) from None
 
@@ -174,9 +206,19 @@ def _function_of(tree: nodes.Template) -> Callable[[Scope], Any]:
             # Most templates only name fields, and joining the parts is ten times as fast as running them.
             return lambda scope: "".join([scope.text_of(part) for part in parts])
         case [nodes.Output(nodes=[only])]:
-            tree.body = [nodes.Assign(nodes.Name("result", "store"), _through("final", only))]
-            return _running(tree, lambda template, names: vars(template.make_module(names))["result"])
+            return _value_of(only, [])
+        case [nodes.FilterBlock(body=body, filter=nodes.Filter(node=None) as applied)]:
+            applied.node = nodes.Name("_block", "load")
+            return _value_of(applied, [nodes.AssignBlock(nodes.Name("_block", "store"), None, body)])
     return _running(tree, Template.render)
+
+
+def _value_of(expression: nodes.Expr, before: list[nodes.Node]) -> Callable[[Scope], Any]:
+    """A template that is one expression gives its value, which need not be text."""
+    tree = nodes.Template(
+        [*before, nodes.Assign(nodes.Name("result", "store"), _through("final", expression))]
+    )
+    return _running(tree, lambda template, names: vars(template.make_module(names))["result"])
 
 
 def _running(tree: nodes.Template, run: Callable[[Template, dict[str, Any]], Any]) -> Callable[[Scope], Any]:
@@ -206,8 +248,8 @@ class _Metering(NodeTransformer):
         filtered_block = isinstance(node, nodes.AssignBlock) and node.filter
         if unknown or filtered_block or getattr(node, "recursive", False):
             raise TemplateProblem(
-                f"line {node.lineno} of the template: only if, for, set, with and raw are available, "
-                "without macros, includes or recursion"
+                "only if, for, set, with and raw are available, without macros, includes or recursion",
+                node.lineno,
             )
         node = super().generic_visit(node)
         if isinstance(node, nodes.Concat):
@@ -259,7 +301,7 @@ def _metered(function: Callable[..., Any], *, has_width: bool = False) -> Callab
 
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        subject, *arguments = *args[first:], *kwargs.values()
+        subject, *arguments = _not_null(args[first]), *args[first + 1 :], *kwargs.values()
         if has_width:
             arguments = [each if isinstance(each, str) else _padding(each) for each in arguments]
         _charge_call(subject, arguments)
@@ -288,7 +330,13 @@ def _final(value: Any) -> Any:
 
 
 def _string(value: Any) -> str:
-    return as_text(_final(value))
+    return as_text(_final(_not_null(value)))
+
+
+def _default(value: Any, default_value: Any = "", boolean: bool = False) -> Any:
+    """Jinja's own filter takes null for a value."""
+    is_absent = value is None or isinstance(value, Undefined) or (boolean and not value)
+    return default_value if is_absent else value
 
 
 def _to_json(value: Any, indent: int | None = None) -> str:
@@ -297,11 +345,15 @@ def _to_json(value: Any, indent: int | None = None) -> str:
     return json.dumps(_final(value), indent=width, ensure_ascii=False)
 
 
+def _from_json(text: Any) -> Any:
+    return read_json(_string(text).encode(), "fromjson")
+
+
 def _format(pattern: str, *values: Any) -> str:
     if _WIDE_FORMAT.search(pattern):
         raise TemplateProblem(f"a width or precision must be a whole number up to {MAX_WIDTH}")
     _scope.get().spend(pattern.count("%") * (MAX_WIDTH + _size(values)))
-    return pattern % values
+    return pattern % tuple(map(_not_null, values))
 
 
 class _Missing(StrictUndefined):
@@ -331,9 +383,14 @@ class _LimitedJinja(SandboxedEnvironment):
         self.filters = {
             **{name: _metered(self.filters[name]) for name in _FILTERS},
             **{name: _metered(self.filters[name], has_width=True) for name in _FILTERS_WITH_WIDTH},
+            "d": _default,
+            "default": _default,
             "format": _format,
             "tojson": _to_json,
             "dump": _to_json,
+            "fromjson": _from_json,
+            "load": _from_json,
+            "fromyaml": lambda text: as_typed(parse_yaml(_string(text), "fromyaml")),
             "string": _string,
             "final": _final,
             "charge": _charge,

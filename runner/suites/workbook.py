@@ -9,9 +9,10 @@ import resource
 import sys
 from contextlib import suppress
 from datetime import datetime, time
+from typing import Any
 
 import orjson
-from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetVisibleEnum
 
 MAX_MEMORY_BYTES = 1 << 30
 
@@ -30,8 +31,16 @@ def read_sheet(data: bytes, wanted: str) -> list[list[str]] | str:
     if len(filled) > 1:
         names = [sheet.name for sheet in filled]
         return f"several sheets hold rows: {names}. Choose one by ending the path with {'#' + names[0]!r}"
-    rows = filled[0].to_python(skip_empty_area=False) if filled else []
+    rows: list[list[Any]] = filled[0].to_python(skip_empty_area=False, preserve_errors=True) if filled else []
+    for number, row in enumerate(rows, 1):
+        for column, cell in enumerate(row):
+            if isinstance(cell, CellError):
+                return f"cell {_letters(column)}{number} shows the error {cell.value}. Mend or clear it"
     return [[_text(cell) for cell in row] for row in rows]
+
+
+def _letters(column: int) -> str:
+    return (_letters(column // 26 - 1) if column >= 26 else "") + chr(ord("A") + column % 26)
 
 
 def _text(cell: object) -> str:

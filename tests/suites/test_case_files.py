@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from runner.errors import BadInput
 from runner.git.trees import WorkingTree
+from runner.suites.cases import derived_id
 from runner.suites.load import load_cases
 
 PROPERTY = settings(derandomize=True, deadline=None, database=None, max_examples=40)
@@ -125,6 +126,11 @@ def test_workbook_cells_read_as_shown_and_a_sheet_can_be_named(load):
         load("a.xlsx", data)
 
 
+def test_a_cell_that_shows_an_error_is_refused(load):
+    with pytest.raises(BadInput, match=r"a\.xlsx: cell AB2 shows the error #REF!"):
+        load("a.xlsx", workbook(a=[[f"c{n}" for n in range(28)], [*"x" * 27, "#REF!"]]))
+
+
 def test_a_stray_cell_in_the_far_corner_cannot_exhaust_memory(load):
     book = openpyxl.Workbook()
     book.active["A1"] = book.active["XFD6000"] = "x"
@@ -160,6 +166,14 @@ def test_reserved_columns(load):
         "normal",
         [],
     )
+
+
+def test_reserved_keys_in_any_letter_case_keep_the_cases_id(load):
+    row = {"q": "1", "Tags": ["geo"], "SEVERITY ": "Critical", "Scorers": {"type": "no_pii"}}
+    for name in ("a.jsonl", "a.yaml"):
+        [case] = load(name, json.dumps(row if name == "a.jsonl" else [row]))
+        assert (case.tags, case.severity, case.scorers[0].type) == (("geo",), "critical", "no_pii")
+        assert (case.fields, case.id) == (row, derived_id(row))
 
 
 LAUGHS = "- a0: &a0 [x, x]\n" + "".join(f"  a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))

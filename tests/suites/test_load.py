@@ -166,6 +166,29 @@ def test_refusals_name_the_line_and_the_field(tmp_path, parts, message):
         load(tmp_path, **parts)
 
 
+@pytest.mark.parametrize(
+    ("parts", "message"),
+    [
+        (
+            {"target": "\n  model: a/b\n  prompt: |\n    {{ q }}\n    {{ typo }}"},
+            "yaml, line 6: target.prompt: the",
+        ),
+        ({"target": "{model: a/b, prompt: x, system: {file: p.md}}"}, "p.md, line 3: No filter named 'uper'"),
+        (
+            {"scorers": "\n- {type: no_pii}\n- {type: equals, value: '{{ a }}'}"},
+            "line 5: scorers[2].value: the",
+        ),
+    ],
+)
+def test_a_templates_typo_is_reported_at_its_own_line(tmp_path, parts, message):
+    with pytest.raises(BadInput, match=re.escape(message)):
+        load(tmp_path, {"p.md": "Be brief.\n\n{{ q | uper }}\n"}, **parts)
+
+
+def test_a_field_that_only_some_cases_lack_is_not_the_templates_fault(tmp_path):
+    assert len(load(tmp_path, cases="[{other: 1}, {q: 2}]").cases) == 2
+
+
 def test_one_file_cannot_be_inlined_without_bound(tmp_path):
     scorers = "[{type: contains, value: [" + "{file: big.txt}, " * 40 + "]}]"
     with pytest.raises(BadInput, match="add up to more than 32 MB"):

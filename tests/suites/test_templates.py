@@ -16,9 +16,12 @@ render = renderer(FIELDS)
         ("{{ docs }}", FIELDS["docs"]),
         ("{{ n * 2 }}", 6),
         ("{{ true }}", True),
+        ("{{ no }}", None),
+        ("{% filter fromjson %}[{% for d in docs %}{{ d.id }},{% endfor %} 2]{% endfilter %}", [1, 2]),
+        ("{% filter fromyaml %}- role: {{ q }}{% endfilter %}", [{"role": "Hi"}]),
         ("{{ q }}\n", "Hi\n"),
-        ("{{ok}} {{ no }} {{ docs }}", 'true null [{"id":1,"items":"<a>"}]'),
-        ("{{ (ok) }} {{ (no) }} {{ q ~ [ok] }}\n", "true null Hi[true]\n"),
+        ("{{ok}} {{ no | tojson }} {{ docs }}", 'true null [{"id":1,"items":"<a>"}]'),
+        ("{{ (ok) }} {{ no | default(1) }} {{ q ~ [ok, no] }}\n", "true 1 Hi[true,null]\n"),
         ('{"q": "{{ q }}"}', '{"q": "Hi"}'),
         ('{{ case["Best Answer"] }}{{ best_answer }}', "éé"),
         ("{{ best_answer }}", "é"),
@@ -65,6 +68,12 @@ def test_a_missing_field_is_named_with_those_there_are(template):
         render(template)
 
 
+@pytest.mark.parametrize("use", ["no", "(no)", "no | upper", "q ~ no", "'%s' % no", "case['no'] | trim"])
+def test_null_is_never_sent_as_a_word(use):
+    with pytest.raises(TemplateProblem, match="uses 'no' as text, but it is null"):
+        render("Capital of {{ " + use + " }}?")
+
+
 def test_a_guess_at_a_column_with_spaces_is_corrected():
     with pytest.raises(TemplateProblem, match="write best_answer"):
         render("{{ Best_Answer }}")
@@ -75,7 +84,8 @@ def test_long_fields_get_a_larger_allowance():
 
 
 HOSTILE = [
-    ("{{ q", "line 1 of the template"),
+    ("{{ q", "unexpected end of template"),
+    ("{{ ('- ' * 9999) | fromyaml }}", "fromyaml, line 1"),
     ("{{ q.__class__ }}", "no attribute"),
     ("{{ q['__class__'] }}", "no attribute"),
     ("{{ [q] | map(attribute='__class__') }}", "no attribute"),
