@@ -20,7 +20,7 @@ from runner.suites.suite import Case
 from runner.views.base import Kind
 from runner.views.requests import SuiteAt
 from scorers.judges import INPUT_FIELDS
-from workers.providers.settings import check_model
+from workers.providers.settings import NotSetUp, check_model
 
 DEFAULT_BUDGET_USD = 10.0
 _LABEL_LENGTH = 120
@@ -128,7 +128,7 @@ class Planner:
         wanted = revision.own.suite.budget_usd if asked is None else asked
         return nanos(min(usd for usd in (wanted, limit, most) if usd is not None))
 
-    def check_models(self, plan: Plan) -> None:
+    def check_models(self, plan: Plan, *, calls: bool = True) -> None:
         """Refuse what the candidate cannot call. Any other side then falls back on its stored draws."""
         for role, side in plan.sides.items():
             for model in (
@@ -137,9 +137,13 @@ class Planner:
                 try:
                     check_model(self.service.providers, model)
                 except ValueError as error:
-                    if role == CANDIDATE:
+                    if isinstance(error, NotSetUp) and not calls:
+                        note = f"A run would stop, because {error}."
+                        plan.notes += [] if note in plan.notes else [note]
+                    elif role == CANDIDATE:
                         raise BadInput(str(error)) from None
-                    side.problem = side.problem or str(error)
+                    else:
+                        side.problem = side.problem or str(error)
 
 
 def label_of(fields: dict[str, Any]) -> str:

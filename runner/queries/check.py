@@ -29,7 +29,7 @@ def check_suite(service: Service, request: JobRequest, *, admin: bool) -> Estima
     planner = Planner(service, request)
     plan, path = plan_job(planner, request), planner.revision.path
     budget = planner.budget(request.budget_usd, admin=admin)
-    planner.check_models(plan)
+    planner.check_models(plan, calls=False)
     sides = [side for role, side in plan.sides.items() if role in (CANDIDATE, BASELINE, REFERENCE)]
     rows = list({row.key: row for side in sides if not side.problem for row in side.rows}.values())
     configurations = [

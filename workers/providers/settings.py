@@ -88,6 +88,10 @@ def resolve_providers(
     return resolved
 
 
+class NotSetUp(ValueError):
+    """A known provider lacks its key or address here, which only a real call needs."""
+
+
 def check_model(providers: Mapping[str, ProviderSettings], model: str) -> None:
     """Raise `ValueError`, saying what to do, unless "provider/model" can be called."""
     name, _, rest = model.partition("/")
@@ -101,9 +105,9 @@ def check_model(providers: Mapping[str, ProviderSettings], model: str) -> None:
     provider = providers[name]
     if not (provider.base_url or "").startswith(("http://", "https://")):
         variable = f" or {_ADDRESSES[name][0]}" if name in _ADDRESSES else ""
-        raise ValueError(f"provider {name!r} has no http(s) address: set its base_url{variable}")
+        raise NotSetUp(f"provider {name!r} has no http(s) address: set its base_url{variable}")
     if provider.api_key_env and not provider.api_key:
-        raise ValueError(f"provider {name!r} has no key: set {provider.api_key_env}")
+        raise NotSetUp(f"provider {name!r} has no key: set {provider.api_key_env}")
     if provider.api_key and not provider.api_key.get_secret_value().isprintable():
         raise ValueError(f"the key of provider {name!r} holds a line break or another control character")
 
