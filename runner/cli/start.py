@@ -87,11 +87,14 @@ def promptfoo(config: Path, out: Path) -> None:
     imported = import_promptfoo(config, out)
     written = list(map(str, imported.files))
     if json_mode():
-        print_json({"written": written, "not_carried": imported.not_carried})
+        remarks = {"not_carried": imported.not_carried, "notes": imported.notes, "next": imported.commands}
+        print_json({"written": written, **remarks})
         return
     lines = [f"Wrote {path}" for path in written]
-    if imported.not_carried:
-        lines += ["", "Not carried over:", *(f"  - {note}" for note in imported.not_carried)]
+    for title, notes in (("Not carried over:", imported.not_carried), ("Notes:", imported.notes)):
+        lines += ["", title, *(f"  - {note}" for note in notes)] if notes else []
+    if imported.commands:
+        lines += ["", "Next:", *(f"  {command}" for command in imported.commands)]
     click.echo(plain("\n".join(lines)))
 
 

@@ -1,10 +1,12 @@
 """Importing a promptfoo configuration: one suite for each pair of prompt and provider."""
 
+import json
 import os
 import re
+import shlex
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
+from importlib.resources import files as package_files
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -14,142 +16,213 @@ import yaml
 
 from runner.errors import BadInput, Conflict
 from runner.git.trees import WorkingTree
-from runner.importers.promptfoo_config import FILE, Config, NotCarried, listed, read_file
-from runner.importers.promptfoo_tests import CaseImporter
-from runner.suites.documents import as_data, as_words
+from runner.importers.promptfoo_config import (
+    ADAPTER,
+    FILE,
+    Config,
+    NotCarried,
+    listed,
+    only_names_fields,
+    read_file,
+)
+from runner.importers.promptfoo_prompts import ImportedPrompt, fill_gaps, prompt_option, read_prompts
+from runner.importers.promptfoo_providers import ImportedProvider, read_provider
+from runner.importers.promptfoo_tests import ConfigTests, ImportedTest, cases_of
 from runner.suites.load import load_suite
 from runner.suites.suite import DEFAULT_PATH
 from runner.suites.templates import renderer
 
-CASES = "fairdraw-cases.jsonl"
-UNSCORED = "fairdraw-unscored.jsonl"
-_CARRIED = ("description", "prompts", "providers", "targets", "tests", "defaultTest", "evaluateOptions")
-_PROMPT_PATH = re.compile(r"[^\s{}]+\.(txt|md|j2|json|ya?ml|py|js)(:\w+)?")
+SETTINGS = "fairdraw-settings.toml"
+_KEYS = """description prompts providers targets tests scenarios defaultTest evaluateOptions
+    commandLineOptions assertionTemplates $schema""".split()  # noqa: SIM905
+_NO_MODEL = "provider/model"
+_JUDGE = "openai/gpt-5.4-mini"
+_MOST_COMPARED = 20
 
 
 @dataclass(frozen=True, slots=True)
 class Imported:
     files: list[Path]
     not_carried: list[str]
+    notes: list[str]
+    commands: list[str]  # to run next
 
 
 def import_promptfoo(config_path: Path, out_dir: Path) -> Imported:
     """Write the suites and their cases. Given a CSV file of tests, write the cases alone."""
-    config = Config(config_path)
+    config = Config(config_path, out_dir)
     only_tests = config_path.suffix.lower() == ".csv"
-    document = {"tests": config_path.name} if only_tests else read_file(config_path)
-    if not isinstance(document, dict) or not document.keys() & {"prompts", "tests"}:
+    try:
+        document = {"tests": config_path.name} if only_tests else read_file(config_path)
+    except NotCarried as reason:
+        raise BadInput(str(reason)) from None
+    if not isinstance(document, dict) or not document.keys() & {"prompts", "tests", "scenarios", "redteam"}:
         raise BadInput(
             f"{config_path}: not a promptfoo configuration in YAML or JSON, with prompts and tests."
         )
-    config.leave_others(config_path.name, document, (*_CARRIED, "assertionTemplates", "$schema"))
-    targets = [] if only_tests else _targets(config, document, out_dir)
-    importer = CaseImporter(config, document, targets[0]["model"] if targets else "provider/model")
-    cases = importer.cases()
-    if not cases:
-        raise BadInput("\n".join([f"{config_path}: no test could be imported.", *config.not_carried()]))
-    files = _case_files(config, cases, has_shared=bool(importer.shared_scorers))
+    config.leave_others(config_path.name, document, _KEYS)
+    tests = ConfigTests(config, document).tests()
+    if not tests:
+        raise BadInput("\n".join([f"{config_path}: no test could be imported.", *config.not_carried.lines()]))
+    tables: dict[bytes, str] = {}
     if only_tests:
-        config.leave(CASES, "a table has no prompt or model; run `fairdraw init`, and name this as `cases`")
-    suites = dict(_suites(config, document, targets, importer.shared_scorers))
-    written = _write(out_dir, suites | files)
-    for name in suites:
-        _try_out(config, out_dir, name)
-    return Imported(written, config.not_carried())
-
-
-def _targets(config: Config, document: dict[str, Any], out_dir: Path) -> list[dict[str, Any]]:
-    models: list[dict[str, Any]] = []
-    prompts: list[Any] = []
-    for number, provider in enumerate(listed(document.get("providers") or document.get("targets")), 1):
-        where = f"providers[{number}]"
-        try:
-            models.append(config.target(provider, where))
-        except NotCarried as reason:
-            config.leave(where, str(reason))
-        else:
-            if "temperature" not in models[-1].get("params", {}):
-                config.leave(
-                    where,
-                    "no temperature is set, so the provider's default applies; promptfoo mostly sends 0",
-                )
-    given = document.get("prompts")
-    for number, prompt in enumerate(list(given) if isinstance(given, dict) else listed(given), 1):
-        try:
-            prompts += _prompts(config, prompt, f"prompts[{number}]", out_dir)
-        except (NotCarried, BadInput) as reason:
-            config.leave(f"prompts[{number}]", str(reason).rstrip("."))
-    if not models or not prompts:
-        config.leave(DEFAULT_PATH, "the target is incomplete; fill in its model and prompt")
-    pairs = product(prompts or ["{{ prompt }}"], models or [{"model": "provider/model"}])
-    return [{"model": model["model"], "prompt": prompt, **model} for prompt, model in pairs]
-
-
-def _prompts(config: Config, prompt: Any, where: str, out_dir: Path) -> Iterator[Any]:
-    if isinstance(prompt, dict):
-        config.leave_others(where, prompt, ("id", "raw", "label"))
-        prompt = prompt.get("raw") or prompt.get("id")
-    if not isinstance(prompt, str):
-        yield as_words(prompt)
-    elif prompt.startswith(FILE) or _PROMPT_PATH.fullmatch(prompt):
-        for path in config.files(prompt):
-            yield from _prompts_in_file(path, out_dir)
-    elif "://" in prompt.partition(" ")[0]:
-        raise NotCarried("a prompt from another service has no equivalent")
-    else:
-        yield _messages_or_text(str(prompt))
-
-
-def _prompts_in_file(path: Path, out_dir: Path) -> list[Any]:
-    if path.suffix in (".csv", ".jsonl"):
-        raise NotCarried(f"{path.name}: a table of prompts has no equivalent")
-    content = read_file(path)
-    parts = re.split(r"(?m)^---[ \t]*$", content) if path.suffix == ".txt" else [content]
-    if len(parts) > 1:
-        return [part.strip() for part in parts if part.strip()]
-    # Where it can, the suite points at the file, so that later edits to it are what gets measured.
-    inside = path.resolve().is_relative_to(out_dir.resolve())
-    return [{"file": os.path.relpath(path.resolve(), out_dir.resolve())} if inside else as_words(content)]
-
-
-def _messages_or_text(prompt: str) -> Any:
-    with suppress(orjson.JSONDecodeError):
-        if isinstance(messages := orjson.loads(prompt), list):
-            return messages
-    return prompt
-
-
-def _case_files(config: Config, cases: list[dict[str, Any]], *, has_shared: bool) -> dict[str, bytes]:
-    files = {CASES: cases}
-    bare = [] if has_shared else [case for case in cases if "scorers" not in case]
-    if len(bare) == len(cases):
-        config.leave(CASES, "no test is left with an assertion; add `scorers` to the suite")
-    elif bare:
-        files = {CASES: [case for case in cases if "scorers" in case], UNSCORED: bare}
-        config.leave(
-            UNSCORED, f"{len(bare)} tests have no assertion left; give them scorers, then list this file"
+        suites = {}
+        name = _case_file(config, tables, *cases_of(config, tests, ImportedProvider(""), _JUDGE))
+        config.not_carried.add(
+            name, "a table has no prompt or model; run `fairdraw init`, and name this as `cases`"
         )
-    return {name: b"".join(orjson.dumps(row) + b"\n" for row in rows) for name, rows in files.items()}
+    else:
+        suites = dict(_suites(config, document, tests, tables))
+    texts = {
+        name: yaml.dump(suite, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=110)
+        for name, suite in suites.items()
+    }
+    files = {name: text.encode() for name, text in (texts | _support_files(config)).items()}
+    written = _write(out_dir, files | {name: rows for rows, name in tables.items()})
+    for name in suites:
+        _try_out(config, name)
+    return Imported(written, config.not_carried.lines(), config.notes.lines(), _commands(config, suites))
+
+
+class _Dumper(yaml.SafeDumper):
+    """Quotes text that YAML 1.2 would read as a number, such as 1e3, and keeps lines as lines."""
+
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        style = "|" if "\n" in data else "'" if data[:1] in "+-.0123456789" else None
+        return self.represent_scalar("tag:yaml.org,2002:str", data, style)
+
+
+_Dumper.add_representer(str, _Dumper.represent_str)
+
+
+def _providers(config: Config, document: dict[str, Any]) -> list[ImportedProvider]:
+    providers = []
+    for number, given in enumerate(listed(document.get("providers") or document.get("targets")), 1):
+        try:
+            providers += [
+                read_provider(config, each, f"providers[{number}]") for each in _opened(config, given)
+            ]
+        except NotCarried as reason:
+            config.not_carried.add(f"providers[{number}]", reason)
+    if not providers:
+        config.not_carried.add(DEFAULT_PATH, "the target is incomplete; fill in its model")
+    return providers or [ImportedProvider("", target={"model": _NO_MODEL})]
+
+
+def _opened(config: Config, provider: Any) -> list[Any]:
+    is_file = isinstance(provider, str) and re.fullmatch(r"\S+\.(ya?ml|json)", provider)
+    return listed(config.opened(FILE + provider.removeprefix(FILE))) if is_file else [provider]
+
+
+def _prompts(config: Config, document: dict[str, Any]) -> list[ImportedPrompt]:
+    given = document.get("prompts") or "{{prompt}}"
+    entries = (
+        [{"raw": raw, "label": label} for raw, label in given.items()] if isinstance(given, dict) else given
+    )
+    prompts: list[ImportedPrompt] = []
+    for number, entry in enumerate(listed(entries), 1):
+        try:
+            prompts += read_prompts(config, entry, f"prompts[{number}]")
+        except NotCarried as reason:
+            config.not_carried.add(f"prompts[{number}]", reason)
+    if not prompts:
+        config.not_carried.add(DEFAULT_PATH, "the target is incomplete; fill in its prompt")
+    return prompts or [ImportedPrompt([], "{{ your_prompt | trim }}")]
 
 
 def _suites(
-    config: Config, document: dict[str, Any], targets: list[dict[str, Any]], scorers: list[dict[str, Any]]
-) -> Iterator[tuple[str, bytes]]:
-    options = as_data(document.get("evaluateOptions"))
-    options = options if isinstance(options, dict) else {}
-    config.leave_others("evaluateOptions", options, ("repeat",))
-    title = " ".join(str(document.get("description") or "imported").split())[:150]
-    for number, target in enumerate(targets, 1):
-        suite = {
-            "name": title if number == 1 else f"{title} {number}",
-            "cases": CASES,
-            "target": target,
-            **({"scorers": scorers} if scorers else {}),
-            "repeats": options.get("repeat", 3),
-            "gate": {"tolerance": "auto"},
-        }
-        text = yaml.safe_dump(suite, sort_keys=False, allow_unicode=True, width=110)
-        yield DEFAULT_PATH if number == 1 else f"fairdraw-{number}.yaml", text.encode()
+    config: Config, document: dict[str, Any], tests: list[ImportedTest], tables: dict[bytes, str]
+) -> Iterator[tuple[str, dict[str, Any]]]:
+    providers, prompts = _providers(config, document), _prompts(config, document)
+    fill_gaps([prompt.template for prompt in prompts], tests)
+    judge = next((each.target["model"] for each in providers if each.id and each.target), _JUDGE)
+    repeats = 3
+    for key in ("evaluateOptions", "commandLineOptions"):
+        if isinstance(options := document.get(key), dict):
+            config.leave_others(key, options, ("repeat",))
+            repeats = options.get("repeat", repeats)
+    title = " ".join(str(document.get("description") or "imported").split())[:100]
+    count = 0
+    for (number, prompt), provider in product(enumerate(prompts, 1), providers):
+        where, names = f"prompt {number}", [provider.id, provider.label]
+        own = [
+            test for test in tests if _allows(test.prompts, prompt.labels) and _allows(test.providers, names)
+        ]
+        if not (own and _allows(provider.prompts, prompt.labels)):
+            continue
+        if not provider.code:
+            target = {"model": "", "prompt": prompt_option(config, prompt, own, where)} | provider.target
+        elif only_names_fields(prompt.template):
+            target = {"python": config.function("provider", *provider.code, prompt.template)}
+        else:
+            config.not_carried.add(where, "for a provider that is code, a prompt can only name variables")
+            continue
+        rows, scorers = cases_of(config, own, provider, judge)
+        cases = _case_file(config, tables, rows, scorers)
+        variant = [where] * (len(prompts) > 1) + [(provider.label or provider.id)[:60]] * (len(providers) > 1)
+        suite: dict[str, Any] = {"name": ", ".join([title, *variant]), "cases": cases, "target": target}
+        suite |= {"scorers": scorers} if scorers else {}
+        count += 1
+        yield (
+            _numbered("fairdraw", count, "yaml"),
+            suite | {"repeats": repeats, "gate": {"tolerance": "auto"}},
+        )
+    if not count:
+        raise BadInput(
+            "\n".join([f"{config.path}: no test is left for any provider.", *config.not_carried.lines()])
+        )
+
+
+def _allows(references: Any, names: list[str]) -> bool:
+    """A reference is a whole name, a group before a colon, or a prefix before `*`."""
+    return references is None or any(
+        name == reference or name.startswith(reference[:-1] if reference.endswith("*") else f"{reference}:")
+        for reference in map(str, listed(references))
+        for name in names
+    )
+
+
+def _numbered(stem: str, number: int, suffix: str) -> str:
+    return f"{stem}.{suffix}" if number == 1 else f"{stem}-{number}.{suffix}"
+
+
+def _case_file(
+    config: Config, tables: dict[bytes, str], rows: list[dict[str, Any]], shared: list[dict[str, Any]]
+) -> str:
+    """The name of the file that holds these rows, which suites with the same cases share."""
+
+    def add(stem: str, rows: list[dict[str, Any]]) -> str:
+        number = 1 + sum(name.startswith(stem) for name in tables.values())
+        content = b"".join(orjson.dumps(row) + b"\n" for row in rows)
+        return tables.setdefault(content, _numbered(stem, number, "jsonl"))
+
+    scored = rows if shared else [row for row in rows if row.get("scorers")]
+    name = add("fairdraw-cases", scored or rows)
+    if not scored:
+        config.not_carried.add(name, "no test is left with an assertion; add `scorers` to the suite")
+    elif len(scored) < len(rows):
+        bare = add("fairdraw-unscored", [row for row in rows if not row.get("scorers")])
+        config.not_carried.add(
+            bare, "these tests have no assertion left; give them scorers, then list this file"
+        )
+    return name
+
+
+def _support_files(config: Config) -> dict[str, str]:
+    files = {}
+    if config.functions:
+        source = (package_files("runner.importers") / "promptfoo_adapter.py").read_text("utf-8")
+        made = "".join(f"{name} = {call}\n" for call, name in config.functions.items())
+        files[f"{ADAPTER}.py"] = f"{source}\n\n{made}"
+        config.notes.add(f"{ADAPTER}.py", "on a service, this code needs `run_code` in the settings")
+    if config.providers:
+        files[SETTINGS] = "\n".join(
+            f"[providers.{name}]\n"
+            + "".join(f"{key} = {json.dumps(value)}\n" for key, value in table.items())
+            for name, table in config.providers.items()
+        )
+        config.notes.add(SETTINGS, "it has the providers' addresses; check them, and name it with --config")
+    return files
 
 
 def _write(out_dir: Path, files: dict[str, bytes]) -> list[Path]:
@@ -164,10 +237,10 @@ def _write(out_dir: Path, files: dict[str, bytes]) -> list[Path]:
     return [out_dir / name for name in files]
 
 
-def _try_out(config: Config, out_dir: Path, name: str) -> None:
+def _try_out(config: Config, name: str) -> None:
     """Nunjucks is not quite Jinja, so the surest way to find what differs is to render everything."""
     try:
-        suite = load_suite(WorkingTree(out_dir), name)
+        suite = load_suite(WorkingTree(config.out_dir), name)
         for case in suite.cases:
             render = renderer(case.fields)
             try:
@@ -177,4 +250,21 @@ def _try_out(config: Config, out_dir: Path, name: str) -> None:
             except ValueError as error:
                 raise BadInput(f"{case.where}: {error}") from None
     except BadInput as error:
-        config.leave(name, f"needs an edit before it runs: {str(error).rstrip('.')}")
+        config.not_carried.add(name, f"needs an edit before it runs: {error}")
+
+
+def _commands(config: Config, suites: dict[str, dict[str, Any]]) -> list[str]:
+    """Suites with the same cases and scorers are compared side by side, as promptfoo shows them."""
+    groups: dict[str, list[str]] = {}
+    for name, suite in suites.items():
+        groups.setdefault(repr([suite["cases"], suite.get("scorers")]), []).append(name)
+    settings = ["--config", str(config.out_dir / SETTINGS)] if config.providers else []
+    commands = []
+    for names in groups.values():
+        for start in range(0, len(names), _MOST_COMPARED):
+            some = names[start : start + _MOST_COMPARED]
+            options = [word for name in some for word in ("--suite", str(config.out_dir / name))]
+            commands.append(
+                shlex.join(["fairdraw", "compare" if len(some) > 1 else "run", *options, *settings])
+            )
+    return commands

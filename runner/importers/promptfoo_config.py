@@ -1,59 +1,86 @@
-"""A promptfoo configuration being imported: its files, its providers, and what is left behind."""
+"""A promptfoo configuration being imported: its files, its code, and what the user must be told."""
 
 import glob
+import os
+import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 from runner.errors import BadInput
-from runner.suites.documents import as_data, as_typed, read_document
+from runner.suites.documents import as_data, read_document
 
 FILE = "file://"
+ADAPTER = "fairdraw_promptfoo"  # The module that is written beside the suite.
+PLAIN_NAME = re.compile(r"\{\{\s*(\w+)\s*\}\}")
 _CODE = (".js", ".cjs", ".mjs", ".ts", ".py", ".rb", ".go", ".sh")
-_SAME_NAME = ("openai", "anthropic", "azure", "openrouter", "deepseek", "groq", "mistral", "xai", "ollama")
-_PROVIDERS = {name: name for name in _SAME_NAME} | {
-    "azureopenai": "azure",
-    "google": "gemini",
-    "togetherai": "together",
-}
-_API_KINDS = ("chat", "messages", "responses", "completion", "embedding", "embeddings")
-_AGENTS = ("claude-agent-sdk", "claude-code", "codex", "codex-sdk", "codex-app-server", "codex-security")
-_COLON_IN_NAMES = ("ollama", "openrouter", "togetherai")
-_PARAMS = """temperature top_p top_k max_tokens max_completion_tokens stop seed frequency_penalty
-    presence_penalty reasoning_effort response_format tool_choice thinking""".split()  # noqa: SIM905
+# These say how promptfoo runs and reports, and change no request and no score.
+_RUN_OPTIONS = """outputPath outputs sharing writeLatestResults maxConcurrency delay cache showProgressBar
+    stream runSerially maxRetries""".split()  # noqa: SIM905
 
 
 class NotCarried(Exception):
     """One part has no equivalent. The rest of the import goes on."""
 
 
-class Config:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._left: dict[str, list[str]] = {}
+class Remarks:
+    """Messages, each with the places that it applies to."""
 
-    def leave(self, where: str, what: str) -> None:
-        self._left.setdefault(what, []).append(where)
+    def __init__(self) -> None:
+        self._places: dict[str, dict[str, None]] = {}
+
+    def add(self, where: str, what: object) -> None:
+        self._places.setdefault(str(what).rstrip("."), {})[where] = None
+
+    def lines(self) -> list[str]:
+        lines = []
+        for what, places in self._places.items():
+            more = f" and {len(places) - 5} more" if len(places) > 5 else ""
+            lines.append(f"{'; '.join(list(places)[:5])}{more}: {what}")
+        return lines
+
+
+class Config:
+    def __init__(self, path: Path, out_dir: Path) -> None:
+        self.path = path
+        self.out_dir = out_dir
+        self.not_carried = Remarks()
+        self.notes = Remarks()  # on what is carried, but differs or needs something
+        self.providers: dict[str, dict[str, str]] = {}  # for the settings file
+        self.functions: dict[str, str] = {}  # for the adapter: an expression, and the name it is given
 
     def leave_others(self, where: str, values: Mapping[str, Any], known: Collection[str]) -> None:
+        """Names the keys and not their values, which may be secret."""
         for key, value in values.items():
-            if key not in known and value not in (None, "", [], {}):
-                self.leave(where, f"{key!r} has no equivalent")  # Not its value, which may be a key.
+            if key in _RUN_OPTIONS:
+                self.notes.add(where, f"{key!r} is ignored, as it changes no score")
+            elif key not in known and value not in (None, "", [], {}):
+                self.not_carried.add(where, f"{key!r} has no equivalent")
 
-    def not_carried(self) -> list[str]:
-        lines = []
-        for what, places in self._left.items():
-            first, *others = dict.fromkeys(places)
-            more = f" and {len(others) - 4} more" if len(others) > 4 else ""
-            lines.append(f"{'; '.join([first, *others[:4]])}{more}: {what}")
-        return lines
+    def function(self, maker: str, *arguments: Any) -> str:
+        """A function that the adapter makes with `assertion` or `provider`, as a suite names it."""
+        call = f"{maker}({', '.join(map(repr, arguments))})"
+        return f"{ADAPTER}:" + self.functions.setdefault(call, f"{maker}_{len(self.functions) + 1}")
+
+    def code_file(self, reference: str, suffixes: tuple[str, ...]) -> tuple[Path, str]:
+        """The file of `file://PATH[:FUNCTION]`, and the same reference as seen from the suite."""
+        name, colon, function = reference.removeprefix(FILE).partition(":")
+        path = self.path.parent / name
+        if path.suffix not in suffixes:
+            raise NotCarried(f"{name!r} is code that cannot be run here; rewrite it in Python")
+        if not path.is_file():
+            raise NotCarried(f"no file matches {name!r}")
+        return path, FILE + self.relative(path) + colon + function
+
+    def relative(self, path: Path) -> str:
+        return os.path.relpath(path.resolve(), self.out_dir.resolve())
 
     def files(self, reference: str) -> list[Path]:
         name = reference.removeprefix(FILE)
         if "://" in name:
             raise NotCarried("only local files can be imported")
         if name.partition(":")[0].endswith(_CODE):
-            raise NotCarried(f"{name!r} is code; rewrite it as a Python target or scorer")
+            raise NotCarried(f"{name!r} is code, which an import does not run; save what it makes in a file")
         folder = self.path.parent
         found = [name] if (folder / name).is_file() else glob.glob(name, root_dir=folder, recursive=True)  # noqa: PTH207
         if not found:
@@ -61,65 +88,65 @@ class Config:
         return sorted(folder / each for each in found)
 
     def followed(self, value: Any) -> Any:
+        """The value, with the content of each file that it names in the name's place."""
+        if isinstance(value, dict):
+            return {key: self.followed(item) for key, item in value.items()}
+        return [self.followed(item) for item in value] if isinstance(value, list) else self.opened(value)
+
+    def opened(self, value: Any) -> Any:
         """The value, or the content of the one file that it names."""
         if not (isinstance(value, str) and value.startswith(FILE)):
             return value
         first, *others = self.files(value)
         if others:
             raise NotCarried(f"{value!r} matches several files")
-        try:
-            return read_file(first)
-        except BadInput as error:
-            raise NotCarried(str(error).rstrip(".")) from None
-
-    def target(self, provider: Any, where: str) -> dict[str, Any]:
-        """A model target without its prompt."""
-        provider = self.followed(provider)
-        if isinstance(provider, dict) and "id" not in provider and len(provider) == 1:
-            [(name, options)] = provider.items()
-            provider = {**mapping(options), "id": name}
-        options = provider if isinstance(provider, dict) else {"id": provider}
-        target: dict[str, Any] = {"model": _model(str(options.get("id")))}
-        settings = as_data(mapping(options.get("config")))
-        self.leave_others(where, options, ("id", "label", "config"))
-        self.leave_others(f"{where}.config", settings, (*_PARAMS, "tools"))
-        if params := {key: as_data(self.followed(settings[key])) for key in _PARAMS if key in settings}:
-            target["params"] = params
-        if "tools" in settings:
-            target["tools"] = as_data(self.followed(settings["tools"]))
-        return target
+        content = read_file(first)
+        return content.strip() if isinstance(content, str) else content
 
 
 def read_bytes(path: Path) -> bytes:
     try:
         return path.read_bytes()
     except OSError as error:
-        raise BadInput(f"{path}: cannot be read: {error.strerror}.") from None
+        raise NotCarried(f"{path}: cannot be read: {error.strerror}.") from None
 
 
 def read_file(path: Path) -> Any:
-    return read_document(read_bytes(path), str(path))
+    try:
+        return _as_javascript(as_data(read_document(read_bytes(path), str(path))))
+    except BadInput as error:
+        raise NotCarried(str(error)) from None
+
+
+def _as_javascript(value: Any) -> Any:
+    """JavaScript has one kind of number, and prints 2.0 as 2."""
+    if isinstance(value, dict):
+        return {key: _as_javascript(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_as_javascript, value))
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
+
+
+def strings_in(value: Any) -> list[str]:
+    if isinstance(value, dict | list):
+        return [
+            text
+            for item in (value.values() if isinstance(value, dict) else value)
+            for text in strings_in(item)
+        ]
+    return [value] if isinstance(value, str) else []
+
+
+def only_names_fields(value: Any) -> bool:
+    """Whether the adapter, which has no Jinja, can fill in these templates."""
+    return not any(re.search(r"\{[{%]", PLAIN_NAME.sub("", text)) for text in strings_in(value))
 
 
 def mapping(value: Any) -> dict[str, Any]:
     if not isinstance(value, dict | None):
-        raise NotCarried(f"expected a mapping, not {as_typed(value)!r:.40}")
+        raise NotCarried(f"expected a mapping, not {value!r:.40}")
     return value or {}
 
 
 def listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [] if value is None else [value]
-
-
-def _model(provider_id: str) -> str:
-    vendor, _, model = provider_id.partition(":")
-    kind, _, rest = model.partition(":")
-    if vendor not in _PROVIDERS:
-        raise NotCarried(f"the {vendor[:40]!r} provider has no equivalent; write the target by hand")
-    if kind in _API_KINDS:
-        model = rest
-    elif kind in _AGENTS or (rest and kind != "ft" and vendor not in _COLON_IN_NAMES):  # ft: fine-tuned
-        raise NotCarried(f"the '{vendor}:{kind[:40]}' provider has no equivalent; write the target by hand")
-    if not model:
-        raise NotCarried(f"the {vendor!r} provider names no model; write the target by hand")
-    return f"{_PROVIDERS[vendor]}/{model}"

@@ -201,14 +201,24 @@ def test_a_restored_backup_keeps_the_verdict(fairdraw, repo, model, tmp_path):
     assert model.total == calls
 
 
+def test_check_needs_no_key(fairdraw, repo):
+    repo.write({"fairdraw.yaml": quiz.SUITE.replace("lab/small", "groq/small")})
+    checked = fairdraw("check", "--json", GROQ_API_KEY="").json
+    assert checked["draws_missing"] > 0
+    assert "A run would stop, because provider 'groq' has no key: set GROQ_API_KEY." in checked["notes"]
+    repo.write({"fairdraw.yaml": quiz.SUITE.replace("lab/small", "grok/small")})
+    assert fairdraw("check").code == 2
+
+
 def test_import_lists_what_it_leaves_out(fairdraw):
     test = {"vars": {"q": "Hi"}, "assert": [{"type": "contains", "value": "Hi"}, {"type": "perplexity"}]}
     Path("old.json").write_text(
-        json.dumps({"prompts": ["{{q}}"], "providers": ["openai:gpt-4o"], "tests": [test]})
+        json.dumps({"prompts": ["{{q}}"], "providers": ["openai:a", "openai:b"], "tests": [test]})
     )
     ran = fairdraw("import", "promptfoo", "old.json")
     assert ran.code == 0 and Path("fairdraw.yaml").exists()
     assert "perplexity" in ran.out.partition("Not carried over")[2]
+    assert ran.out.endswith("fairdraw compare --suite fairdraw.yaml --suite fairdraw-2.yaml\n")
 
 
 def test_schema_and_version(fairdraw):
