@@ -55,12 +55,12 @@ def generate(name: str, mean: float, unstable: float, redrawn: float, loss: floa
 def generated() -> list[Variants]:
     """Sets with about the means, unstable cases and reshuffling that real models have shown."""
     return [
-        generate("harmless-noisy", 0.76, 0.30, 0.07),
-        generate("harmless-hard", 0.51, 0.20, 0.03),
-        generate("harmless-calm", 0.85, 0.10, 0.07),
+        generate("harmless-noisy", 0.76, 0.28, 0.045),
+        generate("harmless-hard", 0.51, 0.25, 0.04),
+        generate("harmless-calm", 0.85, 0.12, 0.04),
         generate("harmless-restless", 0.69, 0.0, 0.22),
         generate("harmless-steady", 0.63, 0.0, 0.07),
-        generate("harmless-easy", 0.97, 0.0, 0.15),
+        generate("harmless-easy", 0.97, 0.0, 0.09),
         generate("changed-noisy", 0.64, 0.5, 0.3, loss=0.18),
         generate("changed-calm", 0.42, 0.15, 0.2, loss=0.08),
     ]

@@ -62,11 +62,11 @@ class Finding:
     repeats: int = 0
     tolerance: float | None = None  # the number in force
     reachable: float | None = None  # the least tolerance that `max_repeats` resolves
-    detectable_drop: float | None = None  # the least that is caught 95% of the time
+    detectable_drop: float | None = None  # smaller drops can be missed
 
 
 def detectable_drop(noise: Noise, tolerance: Tolerance, repeats: int) -> float:
-    """The least drop on these cases that the gate catches 95% of the time. Smaller ones can be missed."""
+    """A drop on these cases that the gate catches at least 95% of the time. Smaller ones can be missed."""
     if tolerance == "auto":
         return min(_resolution(noise, repeats), MOST_RESHUFFLING)
     if tolerance is not None:

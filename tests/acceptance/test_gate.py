@@ -211,7 +211,7 @@ def test_a_critical_case_that_main_fails_too_blocks_only_main(app):
 
 
 def test_a_critical_case_that_failed_cannot_be_reworded_through(app):
-    app.push(suite(), [*rows(1, severity="critical"), *rows(30)[1:]])
+    app.push(suite(gate={"tolerance": 0.5}), [*rows(1, severity="critical"), *rows(9)[1:]])
     assert app.result(app.propose("pr", suite("break:1")), pr="1")["verdict"] == "fail"
     lucky = iter(["right"] * 5)
     app.fake.answer = lambda call: next(lucky, "wrong") if call.prompt == "v2 case-0" else "right"
