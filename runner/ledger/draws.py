@@ -11,8 +11,6 @@ import orjson
 import sqlalchemy as sa
 
 from runner.ledger import schema
-from runner.ledger.blobs import check_bodies as check_bodies
-from runner.ledger.blobs import request_bodies as request_bodies
 from runner.ledger.builds import Current
 from runner.ledger.database import Column, Transaction
 from workers.ledger import DrawRow, ScoreRow

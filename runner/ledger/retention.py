@@ -91,9 +91,10 @@ def _drop_unused(db: Database, old: float) -> None:
             unused = schema.last_used.delete().where(tx.among(_u.key, page), _u.at < old)
             keys = list(tx.execute(unused.returning(_u.key)).scalars())
             tx.execute(schema.blobs.delete().where(tx.among(schema.blobs.c.id, keys)))
-            tx.execute(schema.checks.update().where(tx.among(schema.checks.c.key, keys)).values(body=PRUNED))
-            requests = schema.requests.update().where(tx.among(_r.key, keys))
-            tx.execute(requests.values(body=PRUNED, kept=False, fields=None))
+            # Deleted and added again, since SQLite does not free the pages of rows that only shrink.
+            for table, emptied in ((schema.checks, [PRUNED]), (schema.requests, [False, PRUNED, None])):
+                gone = table.delete().where(tx.among(table.c.key, keys)).returning(*table.c[: -len(emptied)])
+                tx.insert_new(table, [(*row, *emptied) for row in tx.execute(gone)])
 
 
 def _drop_unchanged_cases(db: Database, old: float) -> None:

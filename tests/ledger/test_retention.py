@@ -3,7 +3,7 @@
 import pytest
 import sqlalchemy as sa
 
-from runner.ledger import retention, schema
+from runner.ledger import blobs, retention, schema
 from runner.ledger.spend import DAY
 from tests.support.project import Project, rows, steered, suite
 from tests.support.provider import FakeProvider
@@ -92,3 +92,12 @@ def test_nightly_floors_do_not_pile_up(db, app):
     app.calls()
     assert (bulky_rows(db)["outputs"], len(app.get("/v1/export", repo="app")["draws"])) == (100, 100)
     assert (app.result(app.push())["repeats"], app.calls()) == (before["repeats"], {})
+
+
+@pytest.mark.parametrize("url", ["sqlite"], indirect=True)
+def test_the_space_of_old_requests_is_freed(db):
+    rendered = {blobs.key_of(n): blobs.RenderedRequest(f"c{n}", f'"{"x" * 3000}"', "{}") for n in range(300)}
+    blobs.put_requests(db, "app", "fairdraw.yaml", rendered, ())
+    prune_after(db, 40)
+    with db.read() as tx:
+        assert tx.scalar(sa.text("PRAGMA freelist_count")) > 250
