@@ -9,7 +9,7 @@ from typing import Self
 
 from runner.errors import BadInput, NotFound
 from runner.git.repository import Repository
-from runner.ledger import environments
+from runner.ledger import builds
 from runner.ledger.blobs import digest
 from runner.ledger.database import Database
 from runner.ledger.migrate import migrate
@@ -78,7 +78,7 @@ class Service:
         """In a process that runs code: record which values of `pass_env` that code gets."""
         settings = self.repo_settings(repo)
         if settings.run_code:
-            environments.note(self.db, repo, settings.environment())
+            builds.note_environment(self.db, repo, settings.environment())
 
     def repository(self, repo: str) -> Repository | None:
         """None for a local folder outside git."""

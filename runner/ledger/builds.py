@@ -1,12 +1,13 @@
-"""The build behind each model name: what its latest replies reported."""
+"""What can change under a commit: the build behind each model name, and the variables that code is given."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import orjson
 import sqlalchemy as sa
 
-from runner.ledger import audit
-from runner.ledger.database import Transaction
+from runner.ledger import audit, marks
+from runner.ledger.database import Database, Transaction
 from runner.ledger.schema import builds
 from runner.views.stored import Build
 
@@ -51,3 +52,31 @@ def note(tx: Transaction, repo: str, reported: Mapping[str, str]) -> None:
             if tx.execute(builds.update().where(*row).values(moved)).rowcount:
                 reason = f"replies name {name}, no longer {before[model].name}"
                 audit.record(tx, repo=repo, kind="build", subject=model, actor="provider", reason=reason)
+
+
+class Environments(NamedTuple):
+    """The values of `pass_env` that a repository's workers have had, each set of them known by one number."""
+
+    first: float | None
+    latest: float | None
+
+    @property
+    def in_keys(self) -> tuple[int, ...]:
+        """Outputs from before any was noted belong to the first, so keys name only a later one."""
+        return (int(self.latest),) if self.latest is not None and self.latest != self.first else ()
+
+
+def environments(tx: Transaction, repo: str) -> Environments:
+    return Environments(marks.get(tx, f"first environment {repo}"), marks.get(tx, f"environment {repo}"))
+
+
+def note_environment(db: Database, repo: str, environment: int) -> None:
+    with db.read() as tx:
+        before = environments(tx, repo).latest
+    if before != environment:
+        with db.write() as tx:
+            marks.put(tx, f"first environment {repo}", environment, replace=False)
+            marks.put(tx, f"environment {repo}", environment, replace=True)
+            if before is not None:
+                reason = "a value in pass_env changed, so code is run again for both commits"
+                audit.record(tx, repo=repo, kind="build", subject="pass_env", actor="worker", reason=reason)

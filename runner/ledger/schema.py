@@ -109,7 +109,7 @@ requests = Table(
     _key("suite"),
     _required("repo"),
     _required("case_id"),
-    _required("kept", Boolean),  # of a baseline or a reference: never pruned
+    _required("kept", Boolean),  # of a baseline or a reference: its outputs stay while it is used
     _required("body"),
     Column("fields", Text),  # the case's, as last posted
 )

@@ -7,7 +7,7 @@ from typing import Any
 import orjson
 
 from runner.errors import BadInput
-from runner.ledger import audit, blobs, builds, draws, environments
+from runner.ledger import audit, blobs, builds, draws
 from runner.ledger.database import storable, to_json
 from runner.ledger.spend import nanos
 from runner.plan.commits import Revision, SuiteInTree
@@ -34,7 +34,7 @@ class Planner:
         if self.settings.own_machine or not service.settings.redis_url:  # this process is also the worker
             service.note_environment(revision.repo)
         with service.db.read() as tx:
-            self.environments = environments.known(tx, revision.repo)
+            self.environments = builds.environments(tx, revision.repo)
             self.epoch = audit.epochs_started(tx, revision.repo)
             self.reference = audit.latest(tx, revision.repo, "reference", revision.path)
         self.renderer = Renderer(revision, self.epoch, self.environments.in_keys, self.settings)
