@@ -88,6 +88,8 @@ class DrawRow(NamedTuple):
     created_at: float
     output: str
     raw: bytes
+    tokens: int | None = None
+    latency: float | None = None  # seconds
 
 
 class ScoreRow(NamedTuple):

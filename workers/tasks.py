@@ -103,20 +103,20 @@ class Executor:
         side = leased.batch.side
         attempt = partial(self._try_draw, side, task.request)
         drawn = await self._detector(side, _TARGET).call(task.key, attempt, task.failed_before)
-        output, cost = None, None
+        output = cost = tokens = latency = None
         if isinstance(drawn, CaseFailed):
             builds = {model: self.builds.get(model, build) for model, build in leased.batch.builds.items()}
             body = _json({"error": str(drawn)})
         else:
             output, builds, body = drawn.output, drawn.builds, _json(drawn.output)
             cost = None if output.cost_usd is None else round(output.cost_usd * NANO)
+            if output.input_tokens is not None and output.output_tokens is not None:
+                tokens = output.input_tokens + output.output_tokens
+            latency = output.latency
             self.builds.update(builds)
         job, named = self._spec.job, _builds_text(tuple(builds.items()))
-        leased.writes.draws.append(
-            DrawRow(
-                task.key, task.slot, job, named, output is None, False, cost, time.time(), body, drawn.raw
-            )
-        )
+        row = task.key, task.slot, job, named, output is None, False, cost, time.time()
+        leased.writes.draws.append(DrawRow(*row, body, drawn.raw, tokens, latency))
         return output
 
     async def _try_draw(self, side: str, request: Request) -> CallResult[Drawn | CaseFailed]:

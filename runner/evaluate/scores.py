@@ -12,6 +12,7 @@ from runner.stats.distributions import Floats, Ints, Mask
 from runner.stats.tally import Tally
 
 MEAN = "mean"
+USAGE = ("cost", "tokens", "latency")  # of the target, for one draw: dollars, tokens in and out, seconds
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +30,8 @@ class Scores:
     slot: Ints
     errored: Mask
     values: Floats  # the same columns as `weights`; NaN where the scorer broke
+    usage: Floats  # a column for each of `USAGE`; NaN where it is not known
+    job: Sequence[str]  # that made it
 
     models: frozenset[str]  # those that the draws called
 
@@ -95,6 +98,7 @@ class Scores:
 def tallies(plan: Plan, scores: Scores, cases: Mask) -> dict[str, Tally]:
     """The tally of `mean`, each `scorer:NAME` and each `tag:NAME`, over those of `cases` that it covers.
 
+    `cost`, `tokens` and `latency` are there where they are known of every answered draw.
     Which cases a metric covers follows from the plan alone, so every side's tally of it lines up.
     """
     rows = plan.candidate.rows
@@ -108,8 +112,11 @@ def tallies(plan: Plan, scores: Scores, cases: Mask) -> dict[str, Tally]:
     for scorer_set, indices in by_set.items():
         for scorer, column in zip(plan.scorer_sets[scorer_set], columns, strict=False):
             by_scorer[scorer.name].append(column.take(np.array(indices)))
+    known = np.isnan(scores.usage[~scores.errored & cases[scores.case]]).sum(axis=0) == 0
+    usage = {name: scores.tally_of(scores.usage[:, at]) for at, name in enumerate(USAGE) if known[at]}
     return {
         MEAN: scores.tally.take(cases),
         **{f"scorer:{name}": Tally.joined(parts) for name, parts in by_scorer.items()},
         **{f"tag:{tag}": scores.tally.take(np.array(indices)) for tag, indices in sorted(by_tag.items())},
+        **{name: its.take(cases & (its.n > 0)) for name, its in usage.items() if its.n[cases].any()},
     }

@@ -23,6 +23,7 @@ from runner.stats.contrast import Noise
 from runner.views.stored import ReferenceFigures, RunState, Summary
 
 _CASES_A_READ = 2000
+_DRAWS_A_READ = 20_000
 _OUTPUTS_A_READ = 300  # outputs can be large
 _FLOORS_SEARCHED = 30
 _EDITS_SEARCHED = 50
@@ -98,6 +99,10 @@ def read_scores(tx: Transaction, plan: Plan, rows: Sequence[Row | None], window:
     last -= 1
     last[case] = slot
     read = ~(values == MISSING).any(axis=1)
+    keys = [row.key if row else "" for row in rows]
+    drawn = [(keys[index], at) for index, at in zip(case[read].tolist(), slot[read].tolist(), strict=True)]
+    used = [each for part in chunks(drawn, _DRAWS_A_READ) for each in draws.usage(tx, part)]
+    job = [each.pop() for each in used]
     return Scores(
         rows=rows,
         weights=weights,
@@ -108,6 +113,8 @@ def read_scores(tx: Transaction, plan: Plan, rows: Sequence[Row | None], window:
         slot=slot[read],
         errored=np.isin(np.flatnonzero(read), errored),
         values=values[read],
+        usage=np.array(used, dtype=np.float64).reshape(-1, 3) / (1e9, 1, 1e6),
+        job=job,
         models=frozenset(model for text in build_texts for model in orjson.loads(text)),
     )
 

@@ -84,10 +84,17 @@ _NO_SCORES = _Scores({}, 0)
 
 
 def store(tx: Transaction, drawn: Sequence[DrawRow], scored: Sequence[ScoreRow] = ()) -> None:
-    tx.insert_new(schema.draws, [row[:-2] for row in drawn])
+    tx.insert_new(schema.draws, [(*row[:-4], row.tokens, _microseconds(row)) for row in drawn])
     tx.insert_new(schema.outputs, [(row.key, row.slot, row.output, row.raw) for row in drawn])
     tx.insert_new(schema.scores, [row[:-1] for row in scored], _UNLESS_SCORED)
     tx.insert_new(schema.replies, [(*row[:4], row.value is not None, row.raw) for row in scored if row.raw])
+
+
+def _microseconds(row: DrawRow) -> int | None:
+    """A timeout took at least its limit, and leaving it out would make a slow app look fast."""
+    timeout = row.errored and _TIMED_OUT.match(row.output)
+    seconds = float(timeout[1]) if timeout else row.latency
+    return None if seconds is None else round(seconds * 1e6)
 
 
 def mark_counted(tx: Transaction, last_slots: LastSlots) -> None:
@@ -237,6 +244,14 @@ def _combine(drawn: _Draws, scores: list[_Scores], size: int) -> Stored:
 
 def _average(cost: Column) -> Column:
     return sa.cast(sa.func.avg(cost), sa.BigInteger)
+
+
+def usage(tx: Transaction, slots: Sequence[tuple[str, int]]) -> list[list[Any]]:
+    """For each draw: its nanodollars, tokens and microseconds, each None if unknown, and its job."""
+    columns = [_d.cost, _d.tokens, _d.latency, _d.job, _d.slot, _d.key]
+    rows = tx.bulk(columns, _these(tx, _d, slots)) if slots else []
+    found = {(row.pop(), row.pop()): row for row in rows}
+    return [found[slot] for slot in slots]
 
 
 def outputs(tx: Transaction, slots: Collection[tuple[str, int]]) -> dict[tuple[str, int], Any]:

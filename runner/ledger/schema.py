@@ -128,6 +128,8 @@ draws = Table(
     _required("pruned", Boolean),
     Column("cost", BigInteger),
     _required("created_at", Double),
+    Column("tokens", BigInteger),  # input and output
+    Column("latency", BigInteger),  # microseconds; of a timeout, its limit
     sqlite_with_rowid=False,
 )
 

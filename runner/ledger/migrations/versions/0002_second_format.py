@@ -1,7 +1,9 @@
 """The second format. Each change is a function of its own."""
 
+import re
 import time
 import zlib
+from typing import Any
 
 import orjson
 from alembic import op
@@ -17,6 +19,7 @@ def upgrade() -> None:
     _add_counted()
     _add_case_fields()
     _add_estimated_cost()
+    _add_usage()
 
 
 def _add_retention() -> None:
@@ -70,3 +73,28 @@ def _add_estimated_cost() -> None:
     op.add_column("spend", Column("cost", BigInteger))
     held = "CASE WHEN granted > used THEN granted ELSE used END"
     op.execute(f"UPDATE spend SET cost = {held} WHERE estimated_calls = 0")
+
+
+def _add_usage() -> None:
+    """Outputs are parsed here, since PostgreSQL's JSON functions refuse text that holds NUL."""
+    op.add_column("draws", Column("tokens", BigInteger))
+    op.add_column("draws", Column("latency", BigInteger))
+    ledger, after = op.get_bind(), {"key": "", "slot": -1}
+    page = text(
+        "SELECT key, slot, output FROM outputs WHERE (key, slot) > (:key, :slot) ORDER BY key, slot LIMIT 500"
+    )
+    fill = text("UPDATE draws SET tokens = :tokens, latency = :latency WHERE key = :key AND slot = :slot")
+    while rows := ledger.execute(page, after).all():
+        found = [{"key": key, "slot": slot, **_usage(orjson.loads(output))} for key, slot, output in rows]
+        ledger.execute(fill, found)
+        after = {"key": rows[-1].key, "slot": rows[-1].slot}
+
+
+def _usage(output: dict[str, Any]) -> dict[str, int | None]:
+    counts = output.get("input_tokens"), output.get("output_tokens")
+    timeout = re.match(r"the app did not answer within ([\d.e-]+) s", output.get("error", ""))
+    seconds = float(timeout[1]) if timeout else output.get("latency")
+    return {
+        "tokens": None if None in counts else sum(filter(None, counts)),
+        "latency": None if seconds is None else round(seconds * 1e6),
+    }
