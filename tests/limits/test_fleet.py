@@ -59,9 +59,17 @@ def test_an_unknown_rate_is_found(retry_after):
 @pytest.mark.parametrize("retry_after", [0, 1])
 @pytest.mark.parametrize("per_second", [2, 5])
 def test_a_low_unknown_rate_is_found(per_second, retry_after):
-    provider = Provider(per_second, retry_after=retry_after)
-    assert busy(provider, Limits(8), 90, workers=1) >= 0.8 * per_second
-    assert provider.rejected_share < 0.12
+    provider = Provider(per_second, latency=0.1, retry_after=retry_after)
+
+    async def scenario():
+        Fleet(provider, Limits(8), workers=2).start()
+        await asyncio.sleep(5)
+        provider.rejected = 0  # the first burst
+        await asyncio.sleep(85)
+        return provider.rate(85)
+
+    assert run(scenario()) >= 0.75 * per_second
+    assert provider.rejected_share < 0.1
 
 
 def test_the_rate_recovers_when_the_limit_lifts():

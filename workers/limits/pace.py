@@ -16,6 +16,7 @@ _DEEPEST = 0.8  # at a low rate, one rejection is a large share of a window
 _TOLERATED = 0.025  # of calls
 _FEW = 3  # fewer rejections are no reason to start limiting
 _MOST_NOISE = 0.4
+_FEWEST_CALLS = 10  # or a low rate would rise on no evidence
 _ENOUGH_CALLS = 30  # to tell a share of 429s
 _LONGEST_SECONDS = 10  # to wait for that many
 _SLOWEST = 0.05
@@ -42,9 +43,11 @@ class Pace:
         following, share = self.restart(now), min(rejected / sent, 1.0)
         sending = sent / max(seconds, _WINDOW_SECONDS)
         if rejected > sent * _MOST_NOISE + math.sqrt(sent):  # more than any noise explains
-            return following._cut(
-                self.rate * max(1 - share, 0.5) if self.rate else max(sending * (1 - share), 1)
-            )
+            if self.rate:
+                return following._cut(self.rate * max(1 - share, 0.5))
+            return following._cut(sending * (1 - share) or sending / 2)
+        if sent < _FEWEST_CALLS and seconds < _LONGEST_SECONDS and not paused:
+            return self
         short = sent < _ENOUGH_CALLS and seconds < _LONGEST_SECONDS
         if self.rate and self.cuts:
             return (
