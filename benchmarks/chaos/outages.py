@@ -154,7 +154,8 @@ def bad_moments(folder, postgres, jobs=200, steady=20, longest=60, workers=3):
             return {name: it.client.wait(job, 900) for name, job in posted.items()}
 
         ended = run(scenarios)
-        again = [name for name in hit if ended[name]["state"] == "error"]
+        # An error before the outage is not posted again, so it counts as a miss.
+        again = [name for name in hit if ended[name]["state"] == "error" and hit[name].began]
         time.sleep(max([0, *(hit[name].began + hit[name].seconds - time.monotonic() for name in again)]))
         ended |= run(again)
     usual = {(each.form, each.regressed): _figures(ended[name]) for name, each in calm.items()}
