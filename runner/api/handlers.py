@@ -3,8 +3,10 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from runner.api.models import (
+    Against,
     AuditQuery,
     CaseQuery,
     DiffQuery,
@@ -17,20 +19,22 @@ from runner.api.models import (
     Wait,
 )
 from runner.ci.views import FlipRate
-from runner.errors import BadInput, Conflict, Forbidden, NotFound
+from runner.errors import Forbidden, NotFound
 from runner.jobs import decisions, post
 from runner.ledger import tokens
 from runner.ledger.export import export_page
 from runner.queries import jobs
 from runner.queries import suite as suites
-from runner.queries.cases import case_detail, job_diff
+from runner.queries.cases import case_detail, case_groups, job_diff
 from runner.queries.check import check_suite
+from runner.queries.edits import job_edits
 from runner.queries.noise import quarantine_report
 from runner.queries.noise import what_if as work_out
 from runner.service import Service
-from runner.views.jobs import CaseDetail, Diff, Job, JobList
+from runner.views.jobs import CaseDetail, CaseGroups, Diff, Edits, Job, JobList
 from runner.views.requests import (
     CalibrationRequest,
+    CancelRequest,
     EpochRequest,
     JobRequest,
     ReasonRequest,
@@ -45,6 +49,7 @@ from runner.views.suites import (
     ExportPage,
     QuarantineReport,
     Reference,
+    SpendToday,
     SuiteList,
     SuiteOverview,
     WhatIf,
@@ -74,15 +79,7 @@ class Call:
             raise NotFound(f"no repository {repo!r}: this token is for {self.caller.repo!r}")
 
     def job(self, id: str) -> Job:
-        if self.caller.repo is None:
-            return jobs.get_job(self.service, id)
-        try:
-            job = jobs.get_job(self.service, id)
-        except (NotFound, BadInput, Conflict):  # even "ambiguous" would tell of other repositories' jobs
-            job = None
-        if job is None or not self.caller.sees(job.repo):
-            raise NotFound(f"no job {id!r} in {self.caller.repo!r}")
-        return job
+        return jobs.get_job(self.service, id, self.caller.repo)
 
 
 def post_job(call: Call, request: JobRequest) -> Job:
@@ -112,27 +109,43 @@ def get_job(call: Call, _: Wait) -> Job:
     return call.job(call.id)
 
 
-def cancel(call: Call, _: Nothing) -> Job:
-    post.cancel_job(call.service, call.job(call.id).id)
-    return call.job(call.id)
+def cancel(call: Call, request: CancelRequest) -> Job:
+    job = call.job(call.id).id
+    decisions.cancel(call.service, job, call.caller.name, request.reason or "")
+    return call.job(job)
 
 
 def list_jobs(call: Call, query: JobsQuery) -> JobList:
-    repo = query.repo or call.caller.repo
-    before = query.before and call.job(query.before).id
-    return jobs.list_jobs(
-        call.service, repo=repo, suite=query.suite, pr=query.pr, before=before, limit=query.limit
-    )
+    repo, before = query.repo or call.caller.repo, query.before and call.job(query.before).id
+    filters = query.model_dump(exclude={"repo", "before"})
+    return jobs.list_jobs(call.service, repo=repo, before=before, **filters)
 
 
 def diff(call: Call, query: DiffQuery) -> Diff:
-    job = call.job(call.id)
-    against = query.against and call.job(query.against).id
-    return job_diff(call.service, job.id, against=against, **query.model_dump(exclude={"against"}))
+    return job_diff(call.service, **query.model_dump() | _jobs(call, query))
 
 
 def case(call: Call, query: CaseQuery) -> CaseDetail:
-    return case_detail(call.service, call.job(call.id).id, query.case)
+    return case_detail(
+        call.service, **query.model_dump(include=set(CaseQuery.model_fields)) | _jobs(call, query)
+    )
+
+
+def groups(call: Call, query: Against) -> CaseGroups:
+    return case_groups(call.service, **_jobs(call, query))
+
+
+def edits(call: Call, query: Against) -> Edits:
+    return job_edits(call.service, **_jobs(call, query))
+
+
+def _jobs(call: Call, query: Against) -> dict[str, Any]:
+    """The full ids of the jobs to compare, both of which the caller may see."""
+    return {"job": call.job(call.id).id, "against": query.against and call.job(query.against).id}
+
+
+def spend_today(call: Call, query: RepoQuery) -> SpendToday:
+    return suites.spend_today(call.service, query.repo or call.caller.repo)
 
 
 def list_suites(call: Call, query: RepoQuery) -> SuiteList:

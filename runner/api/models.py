@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field, StringConstraints
 
-from runner.views.base import DEFAULT_SUITE, Name, Request, View
+from runner.views.base import DEFAULT_SUITE, Name, Request, Verdict, View
 from runner.views.jobs import CaseFilter
 
 Text = Annotated[str, StringConstraints(max_length=2000, pattern=r"^[^\x00]*$")]
@@ -36,20 +36,29 @@ class SuiteQuery(Request):
 class JobsQuery(RepoQuery):
     suite: Name | None = None
     pr: Name | None = None
+    verdict: Verdict | None = None
     before: Name | None = None
     limit: Limit = 50
 
 
-class DiffQuery(Request):
+class Against(Request):
     against: Name | None = Field(None, description="An earlier job, in place of the baseline")
+
+
+class _Selection(Against):
+    search: Text | None = Field(None, description="Words that must all be in a case's id, tags or fields")
+    tag: Text | None = None
+
+
+class DiffQuery(_Selection):
     show: CaseFilter = "changed"
-    search: Text | None = None
     offset: Position = 0
     limit: Limit = 50
 
 
-class CaseQuery(Request):
+class CaseQuery(_Selection):
     case: Text
+    show: CaseFilter | None = Field(None, description="With `search` and `tag`, the list for `neighbours`")
 
 
 class ExportQuery(SuiteQuery):

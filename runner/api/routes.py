@@ -76,6 +76,8 @@ ROUTES = (
     Route("POST", "/v1/jobs/{id}/cancel", CI, h.cancel, "Stop a job and keep what it drew"),
     Route("GET", "/v1/jobs/{id}/diff", ANYONE, h.diff, "Get a page of the per-case diff"),
     Route("GET", "/v1/jobs/{id}/case", ANYONE, h.case, "Get one case, with all its draws"),
+    Route("GET", "/v1/jobs/{id}/groups", ANYONE, h.groups, "Group the cases that got worse"),
+    Route("GET", "/v1/jobs/{id}/edits", ANYONE, h.edits, "Get what the commit changed"),
     Route("POST", "/v1/jobs/{id}/override", ADMIN, h.override, "Let a commit through despite its verdict"),
     Route("POST", "/v1/check", ANYONE, h.check, "Validate a job and estimate its cost", "remote"),
     Route(
@@ -89,6 +91,7 @@ ROUTES = (
     ),
     Route("GET", "/v1/suites", VIEWER, h.list_suites, "List the suites that have jobs"),
     Route("GET", "/v1/suite", VIEWER, h.suite, "Get a suite's series, noise floor and spend"),
+    Route("GET", "/v1/spend", VIEWER, h.spend_today, "Get today's spend and the daily budgets"),
     Route("GET", "/v1/quarantine", VIEWER, h.quarantine, "Get the quarantine list and proposals", "remote"),
     Route("GET", "/v1/what-if", VIEWER, h.what_if, "Work out a single-run gate's precision"),
     Route("GET", "/v1/flip-rate", VIEWER, h.flip_rate, "Find how often re-runs flipped in CI", "history"),
@@ -101,3 +104,7 @@ ROUTES = (
     Route("GET", "/v1/tokens", ADMIN, h.list_tokens, "List tokens"),
     Route("POST", "/v1/tokens/{id}/revoke", ADMIN, h.revoke_token, "Revoke a token, by id or name"),
 )
+
+
+def route_of(handler: Callable[[Call, Any], BaseModel]) -> Route:
+    return next(route for route in ROUTES if route.handler is handler)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from runner.evaluate import outcomes
-from runner.evaluate.measures import Measures, instrument_change
+from runner.evaluate.measures import Measures, drift_alerts, instrument_change
 from runner.evaluate.reasons import Grounds, explain
 from runner.evaluate.state import Conclusion, Need, NoResult, State
 from runner.plan import keys
@@ -276,7 +276,7 @@ class _Evaluation(Measures):
             detectable_drop=given.detectable_drop,
             threshold=self.plan.threshold,
             tolerance=given.tolerance,
-            baseline=self.comparison(state.baseline, self.compared)
+            baseline=self.comparison(state.baseline, self.compared, self.floor)
             if state.baseline and self.compared
             else None,
             reference=self.reference(self.floor),
@@ -287,9 +287,10 @@ class _Evaluation(Measures):
             removed_cases=listed.count("removed"),
             earlier_verdicts=[each.decided for each in self.of_pr if each.key != given.key],
         )
+        result.alerts = drift_alerts(result.reference) if self.plan.on_trusted else []
         summary = self.summary(measured, result.reference)
         summary.verdict, summary.offset = given, result.instrument_offset
-        summary.changed_parts = change.parts if change else []
+        summary.changed_parts, summary.changed_in = change.parts if change else [], self.plan.changed_in
         summary.outdated_by = [] if final else [self.keys.final, self.keys.excused]
         # Posting again tries what could not be measured.
         summary.afresh = BASELINE in state.run.halts or not (final or given.key == self.keys.few_repeats)

@@ -7,7 +7,7 @@ from math import sqrt
 import numpy as np
 
 from runner.evaluate import outcomes
-from runner.evaluate.measures import Measures
+from runner.evaluate.measures import DRIFT_Z, Measures, drift_alerts, overdue_alerts
 from runner.evaluate.sensitivity import sensitivity
 from runner.evaluate.state import Conclusion, Need, State, StoredFloor
 from runner.plan import keys
@@ -17,7 +17,6 @@ from runner.stats.floor import NoiseFloor, noise_floor
 from runner.views.results import Alert, Bin, FloorResult, UnstableCase
 
 _UNSTABLE_SHOWN = 100
-_DRIFT_Z = 3.0  # an alert a day would be ignored, so this is stricter than an interval
 _JUMP = 2.0  # times the expected sd
 _UNCONFIRMED = (
     "The gate uses neither this floor nor its outputs. If the change is real, "
@@ -111,7 +110,7 @@ def _jump(found: NoiseFloor, last: StoredFloor | None) -> str | None:
     if last:
         # A spoiled floor's own spread would hide its jump, so the earlier floor's stands for both.
         stderr = last.floor.sd * sqrt(1 / last.floor.repeats + 1 / found.floor.repeats)
-        if abs(found.mean - last.mean) > _DRIFT_Z * stderr:
+        if abs(found.mean - last.mean) > DRIFT_Z * stderr:
             return f"The mean moved from {last.mean:.3f} to {found.mean:.3f} with no change to the suite."
     expected = last.floor.sd if last else found.formula_sd
     if found.sd > _JUMP * expected:
@@ -135,14 +134,10 @@ def _unstable(measures: Measures, found: NoiseFloor) -> list[UnstableCase]:
 
 
 def _alerts(state: State, result: FloorResult) -> Iterator[Alert]:
-    reference = result.reference
-    if reference and reference.delta and reference.stderr and -reference.delta > _DRIFT_Z * reference.stderr:
-        yield Alert(kind="drift", message=f"The mean is {-reference.delta:.3f} below the reference.")
+    yield from drift_alerts(result.reference)
     last_floor = max((floor.finished_at for floor in state.history.floors), default=0)
     for model in result.builds:
         build = state.builds[model]
         if build.previous and build.since >= last_floor:
             yield Alert(kind="new_build", message=f"{model} is now {build.name}; it was {build.previous}.")
-    if overdue := [entry.case for entry in result.quarantine if entry.overdue]:
-        message = f"Quarantine reviews are overdue ({len(overdue):,}): {', '.join(overdue[:20])}."
-        yield Alert(kind="overdue_quarantine", message=message)
+    yield from overdue_alerts(result.quarantine)

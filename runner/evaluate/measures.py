@@ -11,11 +11,16 @@ from runner.evaluate.scores import Scores, tallies
 from runner.evaluate.state import NoResult, State
 from runner.plan.keys import configuration_of, instrument_of
 from runner.plan.model import CANDIDATE, REFERENCE, Role
+from runner.stats.distributions import Z95
 from runner.stats.estimate import Difference, Offset, compare, estimate, offset
 from runner.stats.sequential import DEFAULT_REPEATS
 from runner.stats.tally import Floor
-from runner.views.results import Comparison, InstrumentChange, Measured, Quarantined
+from runner.views.results import Alert, Comparison, InstrumentChange, Measured, Quarantined
 from runner.views.stored import GateSize, ReferenceFigures, Summary
+
+DRIFT_Z = 3.0  # an alert a day would be ignored, so this is stricter than an interval
+_LARGE_DRIFT = 0.1  # a small suite would never reach that, so a drop this large needs only the interval
+_CASES_NAMED = 20
 
 
 class Measures:
@@ -43,12 +48,14 @@ class Measures:
             return None
         return compare(self.tally, tally, self.state.candidate.shared_with(other)[self.gated], floor)
 
-    def comparison(self, role: Role, found: Difference | None) -> Comparison:
+    def comparison(self, role: Role, found: Difference | None, floor: Floor | None) -> Comparison:
         view = Comparison(sha=self.plan.sides[role].sha, problem=self.state.problem(role))
         if found:
             tally = self.state.scores[role].tally.take(self.gated)
             view.mean, view.delta, view.stderr = found.baseline_mean, found.delta, found.stderr
             view.interval, view.wide_interval = found.interval, found.wide_interval
+            own = estimate(tally.take(tally.n > 0), floor)
+            view.mean_interval, view.mean_wide_interval = own.interval, own.wide_interval
             view.repeats = int(tally.drawn[tally.n > 0].min())
         return view
 
@@ -56,7 +63,7 @@ class Measures:
         """A reference that can no longer run keeps what was last known of it."""
         if REFERENCE not in self.plan.sides:
             return None
-        view = self.comparison(REFERENCE, self.difference(REFERENCE, floor))
+        view = self.comparison(REFERENCE, self.difference(REFERENCE, floor), floor)
         if last := self.state.history.reference:
             view.mean = last.mean if view.mean is None else view.mean
             # Only a floor tries the reference afresh. An evaluation may just have found it stored.
@@ -141,3 +148,26 @@ def instrument_change(parts: list[str], moved: Offset | None, disagreeing: Seque
 def quarantined(entry: Mapping[str, Any], mean: float | None, today: date) -> Quarantined:
     overdue = date.fromisoformat(str(entry["review_by"])) < today
     return Quarantined(**{**entry, "overdue": overdue, "mean": mean})
+
+
+def drift_alerts(reference: Comparison | None) -> list[Alert]:
+    if not (reference and reference.delta and reference.stderr):
+        return []
+    drop = -reference.delta
+    if drop <= reference.stderr * (Z95 if drop >= _LARGE_DRIFT else DRIFT_Z):
+        return []
+    message = (
+        f"The mean is {drop:.3f} below the reference, commit {str(reference.sha)[:8]}, which is more than "
+        "noise. Find the commits that lowered it, or ask an admin to set a new reference."
+    )
+    return [Alert(kind="drift", message=message)]
+
+
+def overdue_alerts(quarantine: Iterable[Quarantined]) -> list[Alert]:
+    overdue = [entry.case for entry in quarantine if entry.overdue]
+    more = f" and {len(overdue) - _CASES_NAMED:,} more" if overdue[_CASES_NAMED:] else ""
+    message = (
+        f"Quarantine reviews are overdue: {', '.join(overdue[:_CASES_NAMED])}{more}. "
+        "Take each case off the quarantine list, or give it a new review date."
+    )
+    return [Alert(kind="overdue_quarantine", message=message)] if overdue else []

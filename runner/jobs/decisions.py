@@ -1,4 +1,4 @@
-"""Recorded decisions: overrides, references and epochs."""
+"""Recorded decisions: overrides, cancellations, references and epochs."""
 
 from typing import Any
 
@@ -29,6 +29,15 @@ def override(service: Service, job: str, by: str, reason: str) -> None:
             reason=reason,
             detail=detail,
         )
+
+
+def cancel(service: Service, job: str, by: str, reason: str) -> None:
+    """A job that has ended stays as it is, and nothing is recorded."""
+    with service.db.write() as tx:
+        row = jobs.find(tx, job)
+        if jobs.stop(tx, row.id, row.run, "cancelled", None):
+            audit.record(tx, repo=row.repo, kind="cancel", subject=row.id, actor=by, reason=reason)
+    service.announce_end(row.id)
 
 
 def set_reference(service: Service, request: ReferenceRequest, by: str) -> str:

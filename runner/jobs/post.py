@@ -93,13 +93,6 @@ def post_calibration(service: Service, request: CalibrationRequest, *, admin: bo
     )
 
 
-def cancel_job(service: Service, job: str) -> None:
-    with service.db.write() as tx:
-        row = jobs.find(tx, job)
-        jobs.stop(tx, row.id, row.run, "cancelled", None)
-    service.announce_end(row.id)
-
-
 def _submit(posting: _Post) -> Posted:
     service = posting.planner.service
     # This only keeps equal posts from planning side by side. The ledger is what makes them one job.

@@ -19,7 +19,7 @@ from runner.ledger.jobs import JobChanges, StoredJob
 from runner.plan import model as plans
 from runner.plan.model import CANDIDATE, Role
 from runner.service import Service
-from runner.views.results import EvaluationResult, FloorResult, Measured
+from runner.views.results import EvaluationResult, FloorResult, Measured, Result
 
 log = logging.getLogger(__name__)
 
@@ -145,7 +145,7 @@ def _conclude(
         changes |= {"verdict_key": verdict.key, "verdict": result.verdict, "delta": delta}
     changes |= {
         "mean": result.mean if isinstance(result, Measured) else None,
-        "alerts_due": job.scheduled and isinstance(result, FloorResult) and bool(result.alerts),
+        "alerts_due": _alerts_due(tx, job, result),
         "summary": summary.model_dump_json(exclude_defaults=True),
         "result": result.model_dump_json(),
         "state": "done",
@@ -158,3 +158,14 @@ def _conclude(
     results.add_outcomes(tx, job.id, outcomes)
     draws.mark_counted(tx, counted)
     return True
+
+
+def _alerts_due(tx: Transaction, job: StoredJob, result: Result) -> bool:
+    """Drift is sent by the commit that it first shows in, and not again by each one after it."""
+    if not (isinstance(result, EvaluationResult) and result.alerts and result.reference and job.trusted):
+        return job.scheduled and isinstance(result, FloorResult) and bool(result.alerts)
+    last = jobs.newest(tx, job.repo, job.suite, ["evaluate"], trusted=True)
+    before = last and EvaluationResult.model_validate_json(last.result)
+    return not (
+        before and before.alerts and before.reference and before.reference.sha == result.reference.sha
+    )

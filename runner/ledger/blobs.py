@@ -95,7 +95,10 @@ def _bodies(tx: Transaction, table: sa.Table, keys: Collection[str]) -> dict[str
 
 def put_one(db: Database, data: bytes) -> str:
     name = digest(data)
-    _put(db, [(name, data)])
+    with db.read() as tx:
+        stored = tx.count(blobs.c.id == name, _just_used(tx, blobs.c.id))
+    if not stored:
+        _put(db, [(name, data)])
     return name
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypedDict, Unpack
 
 import sqlalchemy as sa
 
-from runner.errors import NotFound
+from runner.errors import BadInput, NotFound
 from runner.ledger import batches
 from runner.ledger.batches import ACTIVE
 from runner.ledger.database import Transaction, storable
@@ -114,7 +114,7 @@ class SuiteRow(NamedTuple):
 
 _j = jobs.c
 _ID_LENGTH = 16
-_SHORTEST_PREFIX = 6
+_MATCHES_NAMED = 3
 _HEAD = [_j[field.name] for field in fields(JobHead)]
 _ROW = [
     *_HEAD,
@@ -123,17 +123,22 @@ _ROW = [
     _j.work_order,
     *(sa.func.coalesce(c, "") for c in (_j.summary, _j.result)),
 ]
-_SPAN = sa.select(*_ROW).where(_j.id.between(sa.bindparam("low"), sa.bindparam("high"))).limit(2)
+_SPAN = sa.select(*_ROW).where(_j.id.between(sa.bindparam("low"), sa.bindparam("high"))).limit(_MATCHES_NAMED)
 
 
-def find(tx: Transaction, job: str) -> StoredJob:
-    """By its id, or the start of it."""
-    if job.isascii() and job.isalnum() and _SHORTEST_PREFIX <= len(job) <= _ID_LENGTH:
-        span = {"low": job.ljust(_ID_LENGTH, "0"), "high": job.ljust(_ID_LENGTH, "f")}
-        rows = tx.execute(_SPAN, span).all()
-        if len(rows) == 1 and rows[0].id.startswith(job):
-            return StoredJob(*rows[0])
-    raise NotFound(f"there is no job {job[:40]!r}")
+def find(tx: Transaction, job: str, repo: str | None = None) -> StoredJob:
+    """By its id, or any unique start of it. With `repo`, the jobs of other repositories do not exist."""
+    start, rows = job.lower(), []
+    if start.isascii() and start.isalnum() and len(start) <= _ID_LENGTH:
+        span = {"low": start.ljust(_ID_LENGTH, "0"), "high": start.ljust(_ID_LENGTH, "f")}
+        found = tx.execute(_SPAN if repo is None else _SPAN.where(_j.repo == repo), span)
+        rows = [row for row in found if row.id.startswith(start)]
+    if not rows:
+        raise NotFound(f"there is no job {job[:40]!r}" + ("" if repo is None else f" in {repo!r}"))
+    if rows[1:]:
+        ids = ", ".join(row.id for row in rows)
+        raise BadInput(f"several jobs start with {job!r}, such as {ids}; give more of the id")
+    return StoredJob(*rows[0])
 
 
 def with_identity(tx: Transaction, identity: str) -> StoredJob | None:
@@ -176,10 +181,12 @@ def page(
     repo: str | None = None,
     suite: str | None = None,
     pr: str | None = None,
+    verdict: Verdict | None = None,
     before: JobHead | None = None,
 ) -> list[JobHead]:
     """Newest first."""
-    where = [column == value for column, value in ((_j.repo, repo), (_j.suite, suite), (_j.pr, pr)) if value]
+    wanted = ((_j.repo, repo), (_j.suite, suite), (_j.pr, pr), (_j.verdict, verdict))
+    where = [column == value for column, value in wanted if value]
     if before:
         where.append(sa.tuple_(_j.created_at, _j.id) < (before.created_at, before.id))
     found = sa.select(*_HEAD).where(*where).order_by(_j.created_at.desc(), _j.id.desc())

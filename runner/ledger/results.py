@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from runner.ledger import schema
 from runner.ledger.database import Transaction, to_json
-from runner.views.base import Change, Kind, Verdict
+from runner.views.base import Kind, Verdict
 from runner.views.stored import CaseFigures, Outcome, StoredVerdict
 
 _j, _d, _o, _v = schema.jobs.c, schema.decisions.c, schema.outcomes.c, schema.verdicts.c
@@ -40,17 +40,6 @@ class TrustedJob(NamedTuple):
     overridden: bool
 
 
-class OutcomeHead(NamedTuple):
-    """The few columns that a diff filters on."""
-
-    case_id: str
-    change: Change
-    listed: str | None
-    quarantined: bool
-    errored: bool
-    label: str
-
-
 def recent(tx: Transaction, repo: str, suite: str, kinds: Sequence[Kind], limit: int) -> list[Finished]:
     """Newest first."""
     return list(map(Finished._make, tx.execute(_finished(repo, suite, kinds).limit(limit))))
@@ -69,6 +58,11 @@ def series(tx: Transaction, repo: str, suite: str, limit: int) -> list[Finished]
     newest = _finished(repo, suite, ["evaluate"]).where(_j.trusted).limit(limit).subquery()
     found = map(Finished._make, tx.bulk(list(newest.c)))
     return sorted(found, key=lambda job: (job.committed_at, job.created_at))
+
+
+def instrument_parts(tx: Transaction, jobs: Collection[str]) -> dict[str, dict[str, str]]:
+    rows = tx.bulk([_j.id, _j.result], tx.among(_j.id, jobs)) if jobs else []
+    return {job: orjson.loads(result)["instrument"]["parts"] for job, result in rows}
 
 
 def _finished(repo: str, suite: str, kinds: Sequence[Kind]) -> sa.Select[Any]:
@@ -125,9 +119,9 @@ def add_outcomes(tx: Transaction, job: str, outcomes: Sequence[Outcome]) -> None
     tx.insert_new(schema.outcomes, rows)
 
 
-def outcomes(tx: Transaction, job: str, cases: Collection[str] | None = None) -> list[Outcome]:
-    only = [] if cases is None else [tx.among(_o.case_id, cases)]
-    return [outcome for _, outcome in _outcomes(tx, _o.job == job, *only)]
+def outcomes(tx: Transaction, job: str) -> list[Outcome]:
+    """In the order of the diff."""
+    return [outcome for _, outcome in _outcomes(tx, _o.job == job)]
 
 
 def outcomes_of_case(tx: Transaction, jobs: Collection[str], case: str) -> dict[str, Outcome]:
@@ -137,16 +131,9 @@ def outcomes_of_case(tx: Transaction, jobs: Collection[str], case: str) -> dict[
 
 def _outcomes(tx: Transaction, *where: sa.ColumnElement[bool]) -> Iterable[tuple[str, Outcome]]:
     columns = [_o.job, _o.case_id, _o.label, _o.severity, _o.quarantined, _o.listed, _o.change]
-    for job, case, label, severity, quarantined, listed, change, *sides in tx.bulk(
-        [*columns, _o.before, _o.after], *where
-    ):
-        before, after = (side and CaseFigures(**orjson.loads(side)) for side in sides)
-        yield job, Outcome(case, label, severity, bool(quarantined), listed, before, after, change)
-
-
-def outcome_heads(tx: Transaction, job: str, *, labels: bool) -> list[OutcomeHead]:
-    """In the diff's order. Labels are long, so they are left empty unless asked for."""
-    columns = [_o.case_id, _o.change, _o.listed, _o.quarantined, _o.errored]
-    rows = tx.bulk([*columns, _o.label if labels else sa.literal(""), _o.position], _o.job == job)
+    rows = tx.bulk([*columns, _o.before, _o.after, _o.position], *where)
     rows.sort(key=list.pop)
-    return list(map(OutcomeHead._make, rows))
+    for job, case, label, severity, quarantined, listed, change, old, new in rows:
+        after = new and CaseFigures(**orjson.loads(new))
+        before = after if old == new else old and CaseFigures(**orjson.loads(old))
+        yield job, Outcome(case, label, severity, bool(quarantined), listed, before, after, change)

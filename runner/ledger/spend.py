@@ -135,3 +135,9 @@ def by_day(tx: Transaction, repo: str, suite: str, days: int) -> list[DaySpend]:
         DaySpend(day=day, cost_usd=dollars(cost.get(day)), saved_usd=dollars(saved[day]))
         for day in sorted(cost.keys() | saved.keys())
     ]
+
+
+def today(tx: Transaction) -> dict[str, float]:
+    """Each repository's dollars, on the accounts that count against its daily budget."""
+    rows = tx.bulk([_s.repo, sa.func.sum(_s.cost)], _s.until >= tx.now // DAY * DAY, by=[_s.repo])
+    return {repo: dollars(cost) for repo, cost in rows}

@@ -1,27 +1,30 @@
 """The pages over HTTP: routes, sign-in, and the headers that guard them."""
 
 import asyncio
+import logging
 import re
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from urllib.parse import urlencode
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from runner.api.handlers import Call
-from runner.errors import BadInput, FairdrawError, Forbidden, Unauthorized
+from runner.errors import BadInput, FairdrawError, Forbidden, TooLarge, Unauthorized
 from runner.ledger import tokens
-from runner.pages import content
+from runner.pages import content, forms
+from runner.pages.address import Address, url
 from runner.pages.render import Page, headers, render
 from runner.service import Service
 from runner.views.tokens import Principal
 
 Authenticate = Callable[[str], Principal]  # blocks; raises Unauthorized
 
-_FORM_BYTES = 16 * 1024
+log = logging.getLogger(__name__)
+
+_FORM_BYTES = 32 * 1024
 _OWN_PATH = re.compile(r"/(?![/\\])[!-~]*")
 
 
@@ -61,29 +64,62 @@ class _Pages:
         self._authenticate = authenticate
         self._local = local
         self._threads = ThreadPoolExecutor(3, "pages")  # not the default pool, on which workers write
+        self._form_threads = ThreadPoolExecutor(3, "forms")  # a git remote that hangs holds up no page
 
     def add_to(self, app: web.Application) -> None:
+        app.middlewares.append(_unknown_addresses)
         for path, build in content.PAGES.items():
             app.router.add_get(path, partial(_guarded, partial(self._show, build)))
+        for path, decide in forms.FORMS.items():
+            app.router.add_post(path, partial(_guarded, partial(self._submit, decide)))
         app.router.add_get("/sign-in", partial(_guarded, self._ask))
         app.router.add_post("/sign-in", partial(_guarded, self._sign_in))
         app.router.add_post("/sign-out", partial(_guarded, self._sign_out))
 
-    async def _show(self, build: Callable[[Call, content.Query], Page], request: web.Request) -> web.Response:
-        def html() -> tuple[str, int]:
-            key = request.cookies.get(_cookie(request), "")
-            caller = self._authenticate(tokens.session_token(self._service.db, key))
-            call = Call(lambda: self._service, caller, request.match_info.get("id", ""))
+    async def _show(self, build: content.Build, request: web.Request) -> web.Response:
+        def answer() -> web.Response:
+            call, here = self._call(request), Address(request.path, dict(request.query))
             try:
-                page = build(call, request.query)
+                page = build(call, here)
             except FairdrawError as error:
-                page = Page.of_error(error)
-            return render(page, None if self._local else caller), page.status
+                page = Page.of_error(str(error), error.status)
+            if isinstance(page, str):
+                return _redirect(page)
+            return _response(render(page, None if self._local else call.caller, here), page.status)
 
         try:
-            return _response(*await asyncio.wrap_future(self._threads.submit(html)))
+            return await asyncio.wrap_future(self._threads.submit(answer))
         except Unauthorized:
-            return _redirect(f"/sign-in?{urlencode({'next': request.raw_path}, errors='replace')}")
+            return _redirect(url("/sign-in", next=request.raw_path))
+
+    async def _submit(self, decide: forms.Decide, request: web.Request) -> web.Response:
+        form = await self._read_form(request)
+
+        def answer() -> web.Response:
+            call = self._call(request)
+            destination = decide(call, form)
+            log.info("POST %s", request.path, extra={"by": call.caller.name})
+            return _redirect(destination)
+
+        try:
+            return await asyncio.wrap_future(self._form_threads.submit(answer))
+        except Unauthorized:
+            return _redirect(url("/sign-in", next=request.path.rpartition("/")[0]))
+
+    def _call(self, request: web.Request) -> Call:
+        key = request.cookies.get(_cookie(request), "")
+        caller = self._authenticate(tokens.session_token(self._service.db, key))
+        return Call(lambda: self._service, caller, request.match_info.get("id", ""))
+
+    async def _read_form(self, request: web.Request) -> Mapping[str, str]:
+        self._check_origin(request)
+        try:
+            form = await request.clone(client_max_size=_FORM_BYTES).post()
+        except web.HTTPRequestEntityTooLarge:
+            raise TooLarge("the form's text is too long") from None
+        except (ValueError, LookupError):
+            raise BadInput("the form cannot be read") from None
+        return {name: value for name, value in form.items() if isinstance(value, str)}
 
     async def _ask(self, request: web.Request) -> web.Response:
         return self._form(request.query.get("next", "/"), refused=False)
@@ -93,12 +129,8 @@ class _Pages:
         return _response(render(Page("sign_in.html", values)), 401 if refused else 200)
 
     async def _sign_in(self, request: web.Request) -> web.Response:
-        self._check_origin(request)
-        try:
-            form = await request.clone(client_max_size=_FORM_BYTES).post()
-        except (ValueError, LookupError):
-            raise BadInput("the form cannot be read") from None
-        token, destination = str(form.get("token", "")).strip(), str(form.get("next", "/"))
+        form = await self._read_form(request)
+        token, destination = form.get("token", "").strip(), form.get("next", "/")
         try:
             await asyncio.to_thread(self._authenticate, token)
         except Unauthorized:
@@ -142,7 +174,22 @@ async def _guarded(handler: Handler, request: web.Request) -> web.StreamResponse
     try:
         return await handler(request)
     except FairdrawError as error:
-        return _response(render(Page.of_error(error)), error.status)
+        return _error(str(error), error.status)
+    except Exception:
+        log.exception("unexpected error", extra={"path": request.path})
+        return _error("this page could not be made; the service's log has the details", 500)
+
+
+@web.middleware
+async def _unknown_addresses(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """A browser gets a page. Other clients get the API's error."""
+    if request.match_info.http_exception and "text/html" in request.headers.get("Accept", ""):
+        return _error(f"no page has the address {request.path[:200]}", 404)
+    return await handler(request)
+
+
+def _error(message: str, status: int) -> web.Response:
+    return _response(render(Page.of_error(message, status)), status)
 
 
 def _cookie(request: web.Request) -> str:

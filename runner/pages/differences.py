@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from html import escape
+from itertools import groupby
 
 from markupsafe import Markup
 from rapidfuzz.distance import Levenshtein
@@ -16,16 +17,29 @@ _SENTENCE = re.compile(r"[^.!?\n。]+[.!?\n。]*|[.!?\n。]+")
 _WORD = re.compile(r"[^\W\u2e80-\U0010ffff]+ ?|\s+|. ?")
 
 
-def marked(texts: Sequence[str]) -> list[Markup]:
-    """Of two texts, the first gets `<del>` and the second `<ins>`. A text alone is only escaped."""
+def marked(texts: Sequence[str], around: int | None = None) -> list[Markup]:
+    """Of two texts, the first gets `<del>` and the second `<ins>`. A text alone is only escaped.
+
+    With `around`, only that many characters are kept on either side of each difference.
+    """
     shown = [visible(text) for text in texts]
     if len(shown) != 2:
         return [Markup.escape(text) for text in shown]
     runs = list(_runs(shown[0], shown[1], (_SENTENCE, _WORD)))
+    runs = list(_near_differences(runs, around)) if around else runs
     return [
         Markup("".join(_tagged(old, "del" if old != new else None) for old, new in runs)),
         Markup("".join(_tagged(new, "ins" if old != new else None) for old, new in runs)),
     ]
+
+
+def _near_differences(runs: Sequence[tuple[str, str]], around: int) -> Iterator[tuple[str, str]]:
+    groups = [(same, list(group)) for same, group in groupby(runs, key=lambda run: run[0] == run[1])]
+    for at, (same, group) in enumerate(groups):
+        text = "".join(old for old, _ in group)
+        if same and len(text) > 3 * around:
+            text = (text[:around] if at else "") + " […] " + (text[-around:] if groups[at + 1 :] else "")
+        yield from [(text, text)] if same else group
 
 
 def _tagged(text: str, tag: str | None) -> str:

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
+from math import ceil
 
 from runner.reports.html import Z95, Axis
 from runner.views.suites import DaySpend, SeriesPoint
 
 MOST_DOTS = 80
+_MOST_STRIPS = 30  # each is a stop of the Tab key
 _LABEL_GAP = 12  # what an offset's label needs on a phone
 
 
@@ -26,6 +28,15 @@ class Break:
 
 
 @dataclass(frozen=True, slots=True)
+class Strip:
+    """A full-height link that selects one of the commits behind it, so that a finger need not hit a dot."""
+
+    x: float
+    width: float
+    point: SeriesPoint
+
+
+@dataclass(frozen=True, slots=True)
 class SeriesChart:
     """`line`, `band` and `reference` are SVG paths. None of them crosses a break."""
 
@@ -35,6 +46,10 @@ class SeriesChart:
     reference: str
     dots: list[Dot]
     breaks: list[Break]
+    strips: list[Strip]
+    selected: Dot
+    earlier: SeriesPoint | None  # than the selected one
+    later: SeriesPoint | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +61,8 @@ class SpendChart:
     saved: float
 
 
-def series_chart(series: Sequence[SeriesPoint]) -> SeriesChart | None:
+def series_chart(series: Sequence[SeriesPoint], job: str | None) -> SeriesChart | None:
+    """The point of `job` is selected, or else the latest."""
     if not series:
         return None
     references = [point.reference_mean for point in series if point.reference_mean is not None]
@@ -57,6 +73,7 @@ def series_chart(series: Sequence[SeriesPoint]) -> SeriesChart | None:
     stretches = [dots[start:end] for start, end in pairwise([0, *restarts, len(dots)])]
     # In a long series dots would hide the line, so only the latest that did not pass get one.
     notable = [dot for dot in dots if len(dots) <= MOST_DOTS or dot.point.verdict in ("fail", "inconclusive")]
+    selected = next((at for at, point in enumerate(series) if point.job == job), len(series) - 1)
     return SeriesChart(
         axis=axis,
         line="".join(_path([(dot.x, dot.y) for dot in stretch]) for stretch in stretches),
@@ -67,7 +84,21 @@ def series_chart(series: Sequence[SeriesPoint]) -> SeriesChart | None:
             Break(round(at * slot, 2), series[at], following is None or (following - at) * slot >= _LABEL_GAP)
             for at, following in zip(restarts, [*restarts[1:], None], strict=False)
         ],
+        strips=_strips(series, slot),
+        selected=dots[selected],
+        earlier=series[selected - 1] if selected else None,
+        later=series[selected + 1] if selected + 1 < len(series) else None,
     )
+
+
+def _strips(series: Sequence[SeriesPoint], slot: float) -> list[Strip]:
+    """Of several commits, a strip selects one that restarts the line or failed, or else the latest."""
+    size, strips = ceil(len(series) / _MOST_STRIPS), []
+    for at in range(0, len(series), size):
+        points = series[at : at + size]
+        point = max(reversed(points), key=lambda point: (bool(point.restart), point.verdict == "fail"))
+        strips.append(Strip(round(at * slot, 2), round(len(points) * slot, 2), point))
+    return strips
 
 
 def spend_chart(days: Sequence[DaySpend]) -> SpendChart | None:

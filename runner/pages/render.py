@@ -1,18 +1,25 @@
 """Turning a page's values into HTML."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
-from http import HTTPStatus
 from importlib.resources import files
 from typing import Any
-from urllib.parse import urlencode
 
 from jinja2 import Environment
 from markupsafe import Markup
 
-from runner.errors import FairdrawError
+from runner.pages.address import Address, url
 from runner.reports import html
 from runner.views.tokens import Principal
+
+_ERRORS = {
+    403: ("You may not do this", "Sign in with a token that may, or ask an admin."),
+    404: ("There is nothing here", "Check the address, or find the job in the list."),
+    409: ("This cannot be done", ""),
+    500: ("Something went wrong", "Try again. If it lasts, tell whoever runs the service."),
+    503: ("The service cannot answer now", "Try again in a moment."),
+}
+_BAD_INPUT = ("This cannot be understood", "Go back, correct it and try again.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,19 +29,13 @@ class Page:
     status: int = 200
 
     @classmethod
-    def of_error(cls, error: FairdrawError) -> "Page":
-        title = HTTPStatus(error.status).phrase.capitalize()
-        return cls("error.html", {"title": title, "message": str(error)}, error.status)
+    def of_error(cls, message: str, status: int) -> "Page":
+        title, advice = _ERRORS.get(status, _BAD_INPUT)
+        return cls("error.html", {"title": title, "message": message, "advice": advice}, status)
 
 
-def render(page: Page, caller: Principal | None = None) -> str:
-    return _environment().get_template(page.template).render(page.values, caller=caller)
-
-
-def url(path: str, **query: str | int | None) -> str:
-    """Case ids and suite paths go in the query, where a browser leaves `/` and `..` alone."""
-    given = urlencode({name: value for name, value in query.items() if value}, errors="replace")
-    return f"{path}?{given}" if given else path
+def render(page: Page, caller: Principal | None = None, here: Address | None = None) -> str:
+    return _environment().get_template(page.template).render(page.values, signed_in=caller, here=here)
 
 
 @cache
@@ -58,5 +59,5 @@ def _script() -> str:
 @cache
 def _environment() -> Environment:
     made = html.environment("runner.reports", "runner.pages")
-    made.globals.update(url=url, progress_script=Markup(_script()))
+    made.globals.update(url=url, replace=replace, progress_script=Markup(_script()))
     return made

@@ -1,5 +1,6 @@
 """The plan for each kind of job: which sides it has, on which cases."""
 
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -33,6 +34,7 @@ from scorers.options import data
 from scorers.output import Output, ToolCall
 from workers.targets.registry import target_for
 
+_MOST_SKIPPED_COMMITS = 200
 _SAMPLED_CASES = 50  # enough to see whether a side has ever been drawn
 
 
@@ -126,6 +128,8 @@ def _add_baseline(
         same_target = plan.gated_keys(before) == plan.gated_keys(candidate)
         same_scorers = parent.with_cases(critical).parts == candidate.parts
     plan.exempt = same_target and same_scorers and not plan.on_trusted
+    if parent and plan.on_trusted and not same_scorers:
+        plan.changed_in = _commit_that_changed_scoring(planner, parent)
 
     baseline = baseline.with_cases(critical)
     plan.baseline_parts = baseline.parts
@@ -141,6 +145,25 @@ def _add_baseline(
         older, _ = planner.last_working(planner.revision.last_accepted(side.sha))
         if older and (older.stored_target, older.snapshot) != (side.target, side.snapshot):
             plan.sides[FALLBACK] = render.against(older, candidate, cases)
+
+
+def _commit_that_changed_scoring(planner: Planner, parent: Version) -> str | None:
+    """Commits that were never evaluated may lie between this one and its parent."""
+    revision, own = planner.revision, planner.own.parts
+    if not (revision.repository and revision.sha) or revision.working_tree:
+        return None
+    ancestors = revision.repository.ancestors(revision.sha, _MOST_SKIPPED_COMMITS)
+    if parent.sha not in ancestors:
+        return None
+    # Cases change often, so where the scorers have changed too, it is they that are looked for.
+    ignored = {"cases"} if set(keys.differences(parent.parts, own)) - {"cases"} else set()
+
+    def differs(sha: str) -> bool:
+        version = planner.last_working(sha)[0]
+        return version is None or bool(set(keys.differences(version.parts, own)) - ignored)
+
+    skipped = ancestors[: ancestors.index(parent.sha)]
+    return [revision.sha, *skipped][bisect_left(skipped, True, key=differs)]
 
 
 def _noise_floor(planner: Planner, request: JobRequest) -> Plan:

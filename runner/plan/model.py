@@ -85,6 +85,8 @@ class Plan:
     labels: list[bool] = field(default_factory=list)  # people's, in a calibration
     notes: list[str] = field(default_factory=list)
     environment: float | None = None  # stands for the values of `pass_env` that its code must get
+    case_fields: str | None = None  # the blob with each case's fields, for people to read and search
+    changed_in: str | None = None  # the trusted commit that changed the instrument since the parent
 
     @property
     def window(self) -> int:

@@ -94,6 +94,7 @@ class Planner:
             tolerance=policy.gate.tolerance,
             max_repeats=policy.gate.max_repeats,
             on_trusted=self.revision.on_trusted,
+            case_fields=self.renderer.keep_fields(cases),
         )
 
     def add_reference(self, plan: Plan, cases: list[Case]) -> None:
@@ -153,4 +154,4 @@ def label_of(fields: dict[str, Any]) -> str:
     if isinstance(value, list) and value and isinstance(value[-1], dict):
         value = value[-1].get("content", value)
     text = value if isinstance(value, str) else to_json(value)
-    return storable(" ".join(text[:_LABEL_LENGTH].split()))
+    return storable(" ".join(text[:_LABEL_LENGTH].split()) + "…" * (len(text) > _LABEL_LENGTH))

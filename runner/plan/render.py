@@ -36,6 +36,7 @@ class Renderer:
         self._scorer_sets: dict[ScorerSet, int] = {}
         self._constant: dict[int, tuple[Scorer, str]] = {}
         self._snapshots: set[str] = set()
+        self._fields: bytes | None = None
         self._size = 0
 
     @property
@@ -107,11 +108,18 @@ class Renderer:
             self._constant[id(scorer)] = (scorer, key)  # holding it keeps its id from being reused
         return key
 
+    def keep_fields(self, cases: Iterable[Case]) -> str:
+        """The name that `store` gives the cases' fields."""
+        self._fields = to_json({case.id: case.fields for case in cases}).encode()
+        return blobs.digest(self._fields)
+
     def store(self, db: Database, kept: Iterable[str] = ()) -> None:
         """`kept` are the keys whose outputs retention must leave alone."""
         self.versions.store(db, self._snapshots)
         blobs.put_requests(db, self._repo, self._suite, self.requests, set(kept))
         blobs.put_checks(db, self.checks)
+        if self._fields:
+            blobs.put_one(db, self._fields)
 
     def _counted(self, rendered: Mapping[str, Any]) -> str:
         text = to_json(rendered)

@@ -1,31 +1,44 @@
-"""A finished job's cases: its diff against the baseline or another job, and one case in full."""
+"""A finished job's cases: a page of its diff, what the broken ones share, and one case in full."""
 
-import shlex
+import re
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
 
-from runner.errors import Conflict, NotFound
-from runner.evaluate import outcomes
-from runner.ledger import blobs, draws, jobs, results
+from runner.errors import NotFound
+from runner.ledger import blobs, draws, results
 from runner.ledger.database import Transaction, chunks, storable
 from runner.ledger.draws import MISSING, Window
 from runner.ledger.jobs import StoredJob
-from runner.ledger.results import OutcomeHead
-from runner.plan.keys import differences
+from runner.queries.listing import Listing
 from runner.service import Service
-from runner.views.base import DEFAULT_SUITE
-from runner.views.jobs import CaseDetail, CaseDiff, CaseFilter, CasePoint, CaseSide, Diff, DrawView, ScoreView
-from runner.views.results import Changes
+from runner.views.jobs import (
+    CaseDetail,
+    CaseDiff,
+    CaseFilter,
+    CaseGroups,
+    CasePoint,
+    CaseSide,
+    Diff,
+    DrawView,
+    Neighbours,
+    ReasonGroup,
+    ScorerOptions,
+    ScoreView,
+    TagGroup,
+)
 from runner.views.stored import CaseFigures, Outcome, Summary
 
 _EXAMPLE_LENGTH = 2000
 _DRAW_LENGTH = 200_000
+_INTERNAL = ("version", "snapshot")  # parts of a check that no suite sets
 _CASES_A_READ = 100  # outputs can be large
 _HISTORY = 50
+_READ_FOR_REASONS = 100  # outputs can be large
+_PARTICULARS = re.compile(r"""(?<!\w)(?:'[^']*'|"[^"]*"|\d+(?:[.,]\d+)*)""")
 
 
 def job_diff(
@@ -35,125 +48,119 @@ def job_diff(
     against: str | None = None,
     show: CaseFilter = "changed",
     search: str | None = None,
+    tag: str | None = None,
     offset: int = 0,
     limit: int = 50,
 ) -> Diff:
+    listing = Listing(service.db, job, against)
+    matching, listed = listing.select(show, search, tag), Counter(each.listed for each in listing.cases)
     with service.db.read() as tx:
-        row = _finished(jobs.find(tx, job))
-        if against:
-            other = _finished(jobs.find(tx, against))
-            every = {each.case: each for each in _between(tx, other, row)}
-            facts = [
-                OutcomeHead(o.case, o.change, o.listed, o.quarantined, o.errored, o.label)
-                for o in every.values()
-            ]
-            changes, before = outcomes.count(every.values()), _Evidence(tx, other)
-        else:
-            facts = results.outcome_heads(tx, row.id, labels=bool(search))
-            stored = orjson.loads(row.result)
-            changes, before = (
-                Changes(**stored.get("changes", {"unchanged": stored["cases"]})),
-                _Evidence(tx, row, before=True),
-            )
-        matching = [each.case_id for each in facts if _shown(each, show) and _found(each, search)]
-        names = matching[offset : offset + limit]
-        if not against:
-            every = {each.case: each for each in results.outcomes(tx, row.id, names)}
-        page = [every[name] for name in names]
-        sides = (
-            before.sides([each.before for each in page]),
-            _Evidence(tx, row).sides([each.after for each in page]),
-        )
-    listed = [each.listed for each in facts]
+        page = _diffs(tx, listing, matching[offset : offset + limit])
     return Diff(
-        changes=changes,
-        added=listed.count("added"),
-        removed=listed.count("removed"),
+        changes=listing.changes,
+        added=listed["added"],
+        removed=listed["removed"],
         total=len(matching),
         offset=offset,
         next_offset=offset + limit if offset + limit < len(matching) else None,
-        cases=[_case_diff(*each) for each in zip(page, *sides, strict=True)],
+        cases=page,
     )
 
 
-def _case_diff(outcome: Outcome, before: CaseSide | None, after: CaseSide | None) -> CaseDiff:
-    facts = {
-        name: getattr(outcome, name)
-        for name in ("case", "label", "change", "listed", "severity", "quarantined", "delta")
-    }
-    return CaseDiff(**facts, before=before, after=after)
+def _evidence(tx: Transaction, listing: Listing) -> "tuple[_Evidence, _Evidence]":
+    before = _Evidence(tx, listing.other) if listing.other else _Evidence(tx, listing.job, before=True)
+    return before, _Evidence(tx, listing.job)
 
 
-def _shown(facts: OutcomeHead, show: CaseFilter) -> bool:
-    _, change, listed, quarantined, errored, _ = facts
-    if show in ("all", "quarantined"):
-        return show == "all" or bool(quarantined)
-    if show in ("added", "removed"):
-        return bool(listed == show)
-    if quarantined:
-        return False
-    if show == "changed":
-        return bool(change != "unchanged" or listed or errored)
-    return bool(errored if show == "errored" else change == show)
-
-
-def _found(facts: OutcomeHead, search: str | None) -> bool:
-    return not search or search.casefold() in f"{facts.case_id} {facts.label}".casefold()
-
-
-def _between(tx: Transaction, old: StoredJob, new: StoredJob) -> list[Outcome]:
-    _require_one_instrument(old, new)
-    for job in (old, new):
-        if job.pruned:
-            raise Conflict(f"job {job.id} is older than `retention_days`, so most of its cases are gone")
-    before = {each.case: each.after for each in results.outcomes(tx, old.id)}
-    found = [
-        replace(each, before=before.get(each.case), change="unchanged", listed=None)
-        for each in results.outcomes(tx, new.id)
+def _diffs(tx: Transaction, listing: Listing, cases: Sequence[Outcome]) -> list[CaseDiff]:
+    before, after = _evidence(tx, listing)
+    sides = before.sides([each.before for each in cases]), after.sides([each.after for each in cases])
+    facts = CaseDiff.model_fields.keys() - {"before", "after"}
+    return [
+        CaseDiff(**{name: getattr(each, name) for name in facts}, before=old, after=new)
+        for each, old, new in zip(cases, *sides, strict=True)
     ]
-    epochs = {Summary.model_validate_json(job.summary).epoch for job in (old, new)}
-    outcomes.classify(found, same_draws=len(epochs) == 1 and "noise_floor" not in (old.kind, new.kind))
-    return outcomes.ranked(found)
 
 
-def _require_one_instrument(old: StoredJob, new: StoredJob) -> None:
-    if old.repo != new.repo:
-        raise Conflict(f"jobs {old.id} and {new.id} belong to different repositories")
-    if parts := differences(*(orjson.loads(job.result)["instrument"]["parts"] for job in (old, new))):
-        words = [
-            "fairdraw",
-            "rescore",
-            *([new.sha] if new.sha and not new.working_tree else []),
-            "--outputs-of",
-            old.id,
-        ]
-        words += [] if new.suite == DEFAULT_SUITE else ["--suite", new.suite]
-        raise Conflict(
-            f"jobs {old.id} and {new.id} were measured with different instruments, so their scores cannot be "
-            f"compared. These parts differ: {'; '.join(parts)}. To bridge them, run `{shlex.join(words)}` "
-            f"and compare the job that it makes with {new.id}."
-        )
-
-
-def case_detail(service: Service, job: str, case: str) -> CaseDetail:
+def case_groups(service: Service, job: str, against: str | None) -> CaseGroups:
+    listing = Listing(service.db, job, against)
+    worse = listing.select("worse")
     with service.db.read() as tx:
-        row = _finished(jobs.find(tx, job))
-        found = results.outcomes(tx, row.id, [storable(case)])
-        if not found:
-            why = "; it is older than `retention_days`, and kept only its changed cases" if row.pruned else ""
-            raise NotFound(f"job {row.id} has no case {case[:80]!r}{why}")
-        outcome = found[0]
-        before, after = _Evidence(tx, row, before=True), _Evidence(tx, row)
+        worst = _diffs(tx, listing, worse[:_READ_FOR_REASONS])
+    hit = Counter(tag for each in worse for tag in listing.tags(each.case))
+    sizes = Counter(tag for each in listing.cases if not each.quarantined for tag in listing.tags(each.case))
+    tags = [TagGroup(tag=tag, worse=count, cases=sizes[tag]) for tag, count in hit.most_common() if count > 1]
+    return CaseGroups(cases=len(worse), read=len(worst), reasons=_by_reason(worst), tags=tags)
+
+
+def _by_reason(cases: Sequence[CaseDiff]) -> list[ReasonGroup]:
+    """Reasons that differ only in quoted text and numbers are one. The rest are grouped by their scorer."""
+    alike: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
+    for case in cases:
+        for source, reason in _complaints(case):
+            alike[source, _PARTICULARS.sub("…", reason)][case.case] = reason
+    groups: dict[str, list[str]] = defaultdict(list)
+    for (source, pattern), reasons in alike.items():
+        first, *others = set(reasons.values())
+        shared = (pattern if others else first) if len(reasons) > 1 else "various reasons"
+        groups[f"{source}: {shared}" if shared else source] += reasons
+    found = [ReasonGroup(reason=reason, cases=ids) for reason, ids in groups.items() if len(ids) > 1]
+    return sorted(found, key=lambda group: -len(group.cases))
+
+
+def _complaints(case: CaseDiff) -> list[tuple[str, str]]:
+    """The error, and each scorer that gives the typical output less than it did before."""
+    before, after = (side.example if side else None for side in (case.before, case.after))
+    earlier = {each.scorer: each.value for each in before.scores if each.value is not None} if before else {}
+    errors = [("error", case.after.error)] if case.after and case.after.error else []
+    return errors + [
+        (each.scorer, each.reason or "")
+        for each in (after.scores if after else ())
+        if each.value is not None and each.value < earlier.get(each.scorer, 1)
+    ]
+
+
+def case_detail(
+    service: Service,
+    job: str,
+    case: str,
+    *,
+    against: str | None = None,
+    show: CaseFilter | None = None,
+    search: str | None = None,
+    tag: str | None = None,
+) -> CaseDetail:
+    listing, case = Listing(service.db, job, against), storable(case)
+    outcome = next((each for each in listing.cases if each.case == case), None)
+    if outcome is None:
+        why = "; it is older than `retention_days`, and kept only its changed cases"
+        raise NotFound(f"job {listing.job.id} has no case {case[:80]!r}{why if listing.job.pruned else ''}")
+    tags, fields = list(listing.tags(case)), listing.fields(case)
+    neighbours = _neighbours(listing.select(show, search, tag), case) if show else None
+    with service.db.read() as tx:
+        before, after = _evidence(tx, listing)
         requests = blobs.request_bodies(tx, [side.key for side in (outcome.before, outcome.after) if side])
         return CaseDetail(
-            **dict(_case_diff(outcome, *before.sides([outcome.before]), *after.sides([outcome.after]))),
-            job=row.id,
+            **dict(_diffs(tx, listing, [outcome])[0]),
+            job=listing.job.id,
+            tags=tags,
+            fields=fields,
+            scorers=after.scorers(outcome.after),
+            neighbours=neighbours,
             request_before=requests.get(outcome.before.key) if outcome.before else None,
             request_after=requests.get(outcome.after.key) if outcome.after else None,
             draws_before=before.draws(outcome.before),
             draws_after=after.draws(outcome.after),
-            history=_history(tx, row, outcome.case),
+            history=_history(tx, listing.job, case),
         )
+
+
+def _neighbours(cases: Sequence[Outcome], case: str) -> Neighbours | None:
+    ids = [None, *(each.case for each in cases), None]
+    if case not in ids:
+        return None
+    at = ids.index(case)
+    return Neighbours(number=at, total=len(cases), previous=ids[at - 1], next=ids[at + 1])
 
 
 def _history(tx: Transaction, job: StoredJob, case: str) -> list[CasePoint]:
@@ -179,14 +186,6 @@ class Draw(NamedTuple):
     values: Sequence[Any]
 
 
-def _finished(job: StoredJob) -> StoredJob:
-    if job.state != "done":
-        raise Conflict(f"job {job.id} is {job.state.replace('_', ' ')}, and only a finished job shows scores")
-    if job.kind == "calibration":
-        raise Conflict(f"job {job.id} is a calibration, which has no cases to compare")
-    return job
-
-
 class _Evidence:
     """The draws behind a finished job's figures, just as that job counted them."""
 
@@ -203,16 +202,31 @@ class _Evidence:
         """Each with one typical draw: never the best, which would flatter the case."""
         found = {}
         for part in chunks([side for side in sides if side], _CASES_A_READ):
-            typical = [self._typical(*each) for each in zip(part, self._counted(part), strict=True)]
-            for side, views in zip(part, self._views(part, typical, brief=True), strict=True):
-                mean, example = side.mean if side.n else None, views[0] if views else None
+            counted = zip(part, self._counted(part), strict=True)
+            # An error can hide behind a typical draw that has none.
+            chosen = [self._typical(side, its) + [d for d in its if d.errored][:1] for side, its in counted]
+            for side, views in zip(part, self._views(part, chosen, brief=True), strict=True):
                 found[id(side)] = CaseSide(
-                    mean=mean, draws=side.n + side.unscored, errored=side.errored, example=example
+                    mean=side.mean if side.n else None,
+                    draws=side.n + side.unscored,
+                    errored=side.errored,
+                    error=views[-1].error if views else None,
+                    example=views[0] if views else None,
                 )
         return [found.get(id(side)) for side in sides]
 
     def draws(self, side: CaseFigures | None) -> list[DrawView]:
         return self._views([side], self._counted([side]), brief=False)[0] if side else []
+
+    def scorers(self, side: CaseFigures | None) -> list[ScorerOptions]:
+        """None is left once retention has dropped the checks."""
+        bodies = blobs.check_bodies(self._tx, side.checks) if side else {}
+        named = zip(self._scorer_sets[side.panel], side.checks, strict=True) if side else ()
+        return [
+            ScorerOptions(scorer=scorer.name, options={k: v for k, v in body.items() if k not in _INTERNAL})
+            for scorer, check in named
+            if (body := bodies.get(check))
+        ]
 
     def _counted(self, sides: Sequence[CaseFigures]) -> list[list[Draw]]:
         upto = {side.key: side.last for side in sides}

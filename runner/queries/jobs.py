@@ -7,7 +7,7 @@ from runner.ledger import audit, builds, jobs, spend
 from runner.ledger.database import Transaction
 from runner.ledger.jobs import JobHead, StoredJob
 from runner.service import Service
-from runner.views.base import State
+from runner.views.base import State, Verdict
 from runner.views.jobs import Job, JobList, JobSummary, ListedJob, Progress
 from runner.views.results import (
     CalibrationResult,
@@ -28,9 +28,9 @@ _RESULTS: dict[str, type[Result]] = {
 _AS_STORED = JobSummary.model_fields.keys() & JobHead.__annotations__.keys()
 
 
-def get_job(service: Service, job: str) -> Job:
+def get_job(service: Service, job: str, repo: str | None = None) -> Job:
     with service.db.read() as tx:
-        row = jobs.find(tx, job)
+        row = jobs.find(tx, job, repo)
         return Job(**_summaries(tx, [row])[0], result=result_of(tx, row) if row.result else None)
 
 
@@ -58,12 +58,13 @@ def list_jobs(
     repo: str | None = None,
     suite: str | None = None,
     pr: str | None = None,
+    verdict: Verdict | None = None,
     before: str | None = None,
     limit: int = 50,
 ) -> JobList:
     with service.db.read() as tx:
         last = jobs.find(tx, before) if before else None
-        rows = jobs.page(tx, limit + 1, repo=repo, suite=suite, pr=pr, before=last)
+        rows = jobs.page(tx, limit + 1, repo=repo, suite=suite, pr=pr, verdict=verdict, before=last)
         overridden = audit.overridden(tx, [row.verdict_key for row in rows if row.verdict_key])
         listed = [
             ListedJob(

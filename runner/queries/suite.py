@@ -1,30 +1,34 @@
 """A suite over time, its frozen reference, and the decisions on record."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
+from typing import Any
 
 import orjson
 
 from runner.errors import NotFound
-from runner.evaluate.measures import quarantined
+from runner.evaluate.measures import drift_alerts, overdue_alerts, quarantined
 from runner.evaluate.sensitivity import sensitivity
 from runner.jobs.load import recent_edits
 from runner.ledger import audit, jobs, results, spend
 from runner.ledger.database import Transaction
+from runner.ledger.jobs import StoredJob
 from runner.queries.jobs import result_of
+from runner.queries.series import series_of
 from runner.service import Service
-from runner.views.results import FloorResult, Result
+from runner.views.results import Comparison, FloorResult, Quarantined
 from runner.views.stored import Summary
 from runner.views.suites import (
     AuditLog,
     Decision,
     Reference,
-    SeriesPoint,
+    RepoSpend,
+    SpendToday,
     SuiteList,
     SuiteName,
     SuiteOverview,
 )
 
-_POINTS = 1000
 _DAYS = 60
 
 
@@ -39,70 +43,85 @@ def list_suites(service: Service, repo: str | None = None) -> SuiteList:
     )
 
 
+def spend_today(service: Service, repo: str | None) -> SpendToday:
+    with service.db.read() as tx:
+        spent = spend.today(tx)
+    budgets = {name: each.daily_budget_usd for name, each in service.settings.repos.items()}
+    every = [
+        RepoSpend(repo=name, cost_usd=spent.get(name, 0), budget_usd=budgets.get(name))
+        for name in sorted(spent.keys() | budgets.keys())
+        if repo in (None, name)
+    ]
+    return SpendToday(repos=[each for each in every if each.cost_usd or each.budget_usd is not None])
+
+
 def suite_overview(service: Service, repo: str, suite: str) -> SuiteOverview:
+    reference = get_reference(service, repo, suite)
     with service.db.read() as tx:
         newest = jobs.page(tx, 1, repo=repo, suite=suite)
         if not newest:
             raise NotFound(f"{repo} has no job of the suite {suite!r}")
         floor_job = jobs.newest(tx, repo, suite, ["noise_floor"])
-        floor = result_of(tx, floor_job) if floor_job else None
-        latest = jobs.newest(tx, repo, suite, jobs.DRAWING, trusted=True) or jobs.newest(
-            tx, repo, suite, jobs.DRAWING
-        )
-        entries = orjson.loads(latest.result)["quarantine"] if latest else []
-        detectable_drop = _detectable_drop(tx, repo, suite, floor)
-        series, days = _series(tx, repo, suite), spend.by_day(tx, repo, suite, _DAYS)
+        floor = FloorResult.model_validate(result_of(tx, floor_job)) if floor_job else None
+        series, days = series_of(tx, repo, suite), spend.by_day(tx, repo, suite, _DAYS)
+        latest = jobs.find(tx, series[-1].job) if series else None
+        detectable_drop, quarantine = _detectable_drop(tx, repo, suite, floor), _quarantine(tx, repo, suite)
+    trusted = [each for each in (latest, floor_job) if each and each.trusted]
+    drift = _against(reference, trusted) if reference else None
+    drifted = drift_alerts(drift)
+    # What a floor said of the reference and of the quarantine list may no longer hold.
+    of_floor = [
+        alert
+        for alert in (floor.alerts if floor else ())
+        if alert.kind == "new_build" or (alert.kind == "drift" and "the reference" not in alert.message)
+    ]
     return SuiteOverview(
         repo=repo,
         suite=suite,
         name=newest[0].name,
         series=series,
-        reference=get_reference(service, repo, suite),
+        latest_job=latest.id if latest else None,
+        reference=reference,
+        drift=drift.delta if drift else None,
+        drifted=bool(drifted),
+        alerts=[*drifted, *of_floor, *overdue_alerts(quarantine)],
         floor_job=floor_job.id if floor_job else None,
-        floor=floor if isinstance(floor, FloorResult) else None,
+        floor=floor,
         detectable_drop=detectable_drop,
-        quarantine=[quarantined(entry, entry["mean"], datetime.now(UTC).date()) for entry in entries],
+        quarantine=quarantine,
         spend=days,
     )
 
 
-def _detectable_drop(tx: Transaction, repo: str, suite: str, floor: Result | None) -> float | None:
+def _against(reference: Reference, measured: Sequence[StoredJob]) -> Comparison | None:
+    """The newest commit against this reference. Figures from before it was set are against another."""
+    job = max(measured, key=lambda job: (job.committed_at, job.created_at), default=None)
+    stored = job and orjson.loads(job.result)["reference"]
+    if stored and stored["sha"] == reference.sha:
+        return Comparison(**stored)
+    return Comparison(sha=job.sha, delta=0) if job and job.sha == reference.sha else None
+
+
+def _quarantine(tx: Transaction, repo: str, suite: str) -> list[Quarantined]:
+    """Every job takes the list from the trusted branch's tip, so the newest knows it best."""
+
+    def listed(*, trusted: bool) -> list[dict[str, Any]]:
+        job = jobs.newest(tx, repo, suite, jobs.DRAWING, trusted=trusted)
+        return orjson.loads(job.result)["quarantine"] if job else []
+
+    means, today = {entry["case"]: entry["mean"] for entry in listed(trusted=True)}, datetime.now(UTC).date()
+    return [
+        quarantined(entry, means.get(entry["case"], entry["mean"]), today) for entry in listed(trusted=False)
+    ]
+
+
+def _detectable_drop(tx: Transaction, repo: str, suite: str, floor: FloorResult | None) -> float | None:
     """Under the gate of the latest evaluation."""
     for job in results.recent(tx, repo, suite, ["evaluate"], 1):
         gate = Summary.model_validate_json(job.summary).gate
         if gate and (found := sensitivity(recent_edits(tx, repo, suite), None, gate)):
             return found.detectable_drop
-    return floor.detectable_drop if isinstance(floor, FloorResult) else None
-
-
-def _series(tx: Transaction, repo: str, suite: str) -> list[SeriesPoint]:
-    rows = results.series(tx, repo, suite, 2 * _POINTS)
-    summaries = {row.id: Summary.model_validate_json(row.summary) for row in rows}
-    # A commit that was measured again on another instrument or epoch stands on both sides of the break.
-    latest = {(row.sha, summaries[row.id].instrument, summaries[row.id].epoch): row for row in rows}
-    points, previous = [], None
-    for job in list(latest.values())[-_POINTS:]:
-        summary, restart = summaries[job.id], None
-        if previous and summary.instrument != previous.instrument:
-            restart = "; ".join(summary.changed_parts) or "the instrument"
-        elif previous and summary.epoch != previous.epoch:
-            restart = f"epoch {summary.epoch}"
-        points.append(
-            SeriesPoint(
-                job=job.id,
-                sha=job.sha,
-                subject=job.subject,
-                at=job.committed_at,
-                verdict=job.verdict,
-                mean=job.mean,
-                stderr=summary.stderr,
-                reference_mean=summary.reference.mean if summary.reference else None,
-                restart=restart,
-                offset=summary.offset if restart else None,
-            )
-        )
-        previous = summary
-    return points
+    return floor.detectable_drop if floor else None
 
 
 def get_reference(service: Service, repo: str, suite: str) -> Reference | None:

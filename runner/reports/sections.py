@@ -36,37 +36,34 @@ class Section:
     table: Table | None = None
     cases: Sequence[CaseDiff] = ()
     lines: Sequence[str] = ()
+    whole: "Section | None" = None  # with all its rows, for a format that has pages
 
 
 def _listing(
-    key: str, title: str, table: Table, total: int | None = None, lines: Sequence[str] = ()
+    key: str, title: str, table: Table, total: int = 0, lines: Sequence[str] = (), shown: int = ROWS_SHOWN
 ) -> Section:
     """A section whose table is cut to its first rows, and says so."""
-    rows = table.rows[:ROWS_SHOWN]
-    hidden = (total or len(table.rows)) - len(rows)
-    more = [f"And {hidden:,} more."] if hidden else []
-    shown = replace(table, rows=rows) if rows else None
-    return Section(key, title, shown, lines=[*more, *lines])
+
+    def cut(rows: Sequence[Sequence[str]], whole: Section | None = None) -> Section:
+        hidden = (total or len(table.rows)) - len(rows)
+        more = [f"And {hidden:,} more."] if hidden else []
+        return Section(key, title, replace(table, rows=rows) if rows else None, (), [*more, *lines], whole)
+
+    return cut(table.rows[:shown], cut(table.rows))
 
 
 def scores(
     result: Measured, label: str, against: dict[str, Comparison | None], lines: Sequence[str] = ()
 ) -> Section:
     others = {name: other for name, other in against.items() if other}
-    rows = [[label, score(result.mean), "", span(result.interval), span(result.wide_interval)]]
-    rows += [
-        [
-            f"{name} {short(other.sha)}",
-            score(other.mean),
-            signed(other.delta),
-            signed_span(other.interval),
-            signed_span(other.wide_interval),
-        ]
-        for name, other in others.items()
-    ]
-    header = ["", "Mean", "Difference", "95% interval", "For cases like these"]
-    if not others:
-        del header[2], rows[0][2]
+    rows = [[label, score(result.mean), span(result.interval), span(result.wide_interval)]]
+    for name, other in others.items():
+        own = span(other.mean_interval), span(other.mean_wide_interval)
+        rows.append([f"{name} {short(other.sha)}", score(other.mean), *own])
+        if other.delta is not None:
+            spans = signed_span(other.interval), signed_span(other.wide_interval)
+            rows.append([f"Change from the {name.lower()}", signed(other.delta), *spans])
+    header = ["", "Mean", "95% interval", "For cases like these"]
     problems = [
         f"The {name.lower()} can no longer run: {o.problem}" for name, o in others.items() if o.problem
     ]
@@ -191,9 +188,11 @@ def sensitivity(result: FloorResult) -> Section:
 
 def unstable(result: FloorResult) -> Section:
     header = ["Case", "Mean", "Share of variance", "Cause", "Input"]
-    rows = [_unstable_row(each) for each in result.unstable[:UNSTABLE_SHOWN]]
+    rows = [_unstable_row(each) for each in result.unstable]
     table = Table(header, rows, figures=(1, 2), of_cases=True)
-    return _listing("unstable", "Unstable cases", table, result.unstable_cases, [_cause(result)])
+    return _listing(
+        "unstable", "Unstable cases", table, result.unstable_cases, [_cause(result)], UNSTABLE_SHOWN
+    )
 
 
 def _cause(result: FloorResult) -> str:

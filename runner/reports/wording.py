@@ -130,6 +130,8 @@ def excerpts(case: CaseDiff) -> list[tuple[str, str]]:
     found = [(label, shown_output(draw)) for label, draw in outputs if draw]
     lost = [each for each in after.scores if each.reason and each.value != 1] if after else []
     found += [("Why", f"{each.scorer}: {each.reason}") for each in lost[:REASONS_SHOWN]]
+    if (side := case.after) and side.error is not None and side.errored < side.draws:
+        found.append(("Error", f"In {side.errored} of {count(side.draws, 'repeat')}: {side.error}"))
     return [(label, clip(text, EXCERPT_LENGTH)) for label, text in found]
 
 

@@ -9,7 +9,13 @@ from runner.views.base import Change, Kind, Severity, State, Verdict, View
 from runner.views.results import Changes, Result
 
 # `changed` is all but `unchanged`, with added and removed cases and those that have an errored draw.
-CaseFilter = Literal["changed", "all", "added", "removed", "quarantined", "errored"] | Change
+# `worse` is degraded or newly erroring. `always_failing` has every score under 0.5, on both sides.
+CaseFilter = (
+    Literal[
+        "changed", "all", "added", "removed", "quarantined", "errored", "worse", "unstable", "always_failing"
+    ]
+    | Change
+)
 
 
 class Progress(View):
@@ -83,6 +89,7 @@ class CaseSide(View):
     mean: float | None
     draws: int
     errored: int
+    error: str | None = Field(None, description="That of the first draw that errored")
     example: DrawView | None = Field(description="The draw whose score is nearest to the mean")
 
 
@@ -108,6 +115,54 @@ class Diff(View):
     cases: list[CaseDiff]
 
 
+class ReasonGroup(View):
+    reason: str
+    cases: list[str]
+
+
+class TagGroup(View):
+    tag: str
+    worse: int
+    cases: int
+
+
+class CaseGroups(View):
+    """What two or more of the cases that got worse have in common, the largest groups first."""
+
+    cases: int
+    read: int = Field(description="Reasons are those of this many of the worst cases")
+    reasons: list[ReasonGroup]
+    tags: list[TagGroup]
+
+
+class Edit(View):
+    """`before` and `after` are equal where the difference cannot be shown."""
+
+    part: str
+    before: str | None
+    after: str | None
+    case: str | None = Field(None, description="The case that a scorer's option was rendered for")
+
+
+class Edits(View):
+    comparable: bool = Field(description="False with no baseline, or once retention has dropped the details")
+    before_sha: str | None = None
+    edits: list[Edit] = Field([], description="Of the target, the cases and the scorers")
+    files: list[str] = Field([], description="The target's source files that differ")
+
+
+class ScorerOptions(View):
+    scorer: str
+    options: dict[str, Any] = Field(description="As rendered for the case")
+
+
+class Neighbours(View):
+    number: int = Field(description="The case's own, from 1")
+    total: int
+    previous: str | None
+    next: str | None
+
+
 class CasePoint(View):
     job: str
     sha: str | None
@@ -119,6 +174,10 @@ class CasePoint(View):
 
 class CaseDetail(CaseDiff):
     job: str
+    tags: list[str] = Field(default_factory=list)
+    fields: dict[str, Any] | None = Field(None, description="Null once pruned, or for a job of release 0.1.0")
+    scorers: list[ScorerOptions] = Field(default_factory=list)
+    neighbours: Neighbours | None = Field(None, description="Among the cases of `show`, if it is one of them")
     request_before: Any
     request_after: Any
     draws_before: list[DrawView]

@@ -46,6 +46,10 @@ class ReasonRequest(Request):
     reason: Reason
 
 
+class CancelRequest(Request):
+    reason: Reason | None = None
+
+
 class ReferenceRequest(SuiteAt):
     reason: Reason
 

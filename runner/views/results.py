@@ -24,6 +24,8 @@ class Comparison(View):
     stderr: float | None = None
     interval: Interval | None = None
     wide_interval: Interval | None = Field(None, description="The interval for cases like these")
+    mean_interval: Interval | None = Field(None, description="Of `mean`; the two above are of `delta`")
+    mean_wide_interval: Interval | None = None
     repeats: int = 0
     problem: str | None = Field(None, description="Why this commit can no longer run")
 
@@ -99,6 +101,11 @@ class Counted(View):
     changes: Changes
 
 
+class Alert(View):
+    kind: Literal["drift", "new_build", "overdue_quarantine"]
+    message: str
+
+
 class EvaluationResult(Measured, Counted):
     verdict: Verdict
     reason: str
@@ -116,6 +123,7 @@ class EvaluationResult(Measured, Counted):
     removed_cases: int
     earlier_verdicts: list[Decided] = Field(description="Of the same `pr`, oldest first")
     override: Override | None = None
+    alerts: list[Alert] = Field([], description="On the trusted branch: drift from the reference")
 
 
 class Bin(View):
@@ -130,11 +138,6 @@ class UnstableCase(View):
     mean: float
     share: float = Field(description="Of the suite's variance")
     cause: Literal["judge", "target"]
-
-
-class Alert(View):
-    kind: Literal["drift", "new_build", "overdue_quarantine"]
-    message: str
 
 
 class FloorResult(Measured):

@@ -92,6 +92,7 @@ class Summary(_Record):
     outdated_by: list[str] = []  # the keys of the final verdicts that would replace a provisional one
     offset: float | None = None
     changed_parts: list[str] = []
+    changed_in: str | None = None  # the commit that changed those parts
     # Of a noise floor.
     floor: Floor | None = None
     unconfirmed: bool = False

@@ -1,12 +1,12 @@
 """A suite over time, and the decisions recorded about it."""
 
 from datetime import date, datetime
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field
 
 from runner.views.base import Verdict, View
-from runner.views.results import FloorResult, Quarantined
+from runner.views.results import Alert, FloorResult, Quarantined
 
 
 class SuiteName(View):
@@ -31,7 +31,19 @@ class SeriesPoint(View):
     stderr: float
     reference_mean: float | None
     restart: str | None = Field(description="Why the series breaks before this point")
+    restart_cause: Literal["commit", "judge", "epoch"] | None = None
+    restart_sha: str | None = Field(None, description="The commit that caused it, where that is known")
     offset: float | None
+
+
+class RepoSpend(View):
+    repo: str
+    cost_usd: float
+    budget_usd: float | None
+
+
+class SpendToday(View):
+    repos: list[RepoSpend] = Field(description="Those with a daily budget, or with spend since 00:00 UTC")
 
 
 class DaySpend(View):
@@ -57,7 +69,11 @@ class SuiteOverview(View):
     suite: str
     name: str
     series: list[SeriesPoint] = Field(description="The trusted branch's last 1,000 commits, oldest first")
+    latest_job: str | None = Field(None, description="That of the series' last point")
     reference: Reference | None
+    drift: float | None = Field(None, description="The latest commit minus the reference that stands now")
+    drifted: bool = Field(False, description="The drift is a drop beyond noise")
+    alerts: list[Alert] = Field([], description="What needs attention now")
     floor_job: str | None
     floor: FloorResult | None
     detectable_drop: float | None = Field(None, description="Smaller drops can be missed")

@@ -12,31 +12,8 @@ from runner.ledger import schema, tokens
 from runner.pages.app import add_pages, local_pages
 from runner.service import Service
 from runner.settings import Settings
-from tests.support.service import Client
-
-
-class Visitor:
-    """A browser's part in signing in, by hand."""
-
-    def __init__(self, site, token):
-        self.client, self.origin, self.cookie = Client(site.service.port), site.service.url, ""
-        self.token = token
-
-    def post(self, path, headers=None, **form):
-        usual = {"Content-Type": "application/x-www-form-urlencoded", "Cookie": self.cookie}
-        sent = {"Origin": self.origin} if headers is None else headers
-        return self.client.request("POST", path, urlencode(form), usual | sent)
-
-    def sign_in(self):
-        self.cookie = self.post("/sign-in", token=self.token).headers["Set-Cookie"].partition(";")[0]
-        return self
-
-    def get(self, path):
-        return self.client.request("GET", path, headers={"Cookie": self.cookie})
-
-
-def signed_in(site, role="viewer", repo=None, name=None):
-    return Visitor(site, site.service.token(role, repo, name)).sign_in()
+from tests.pages.site import Visitor, signed_in
+from tests.support.project import rows, suite
 
 
 def paths(site):
@@ -56,7 +33,8 @@ def test_a_token_sees_nothing_of_another_repository(site):
     own, other = signed_in(site, repo="app"), signed_in(site, repo="other")
     for path in [*paths(site), f"/?before={site.failed}"]:
         assert (own.get(path).status, other.get(path).status) == (200, 404)
-    assert "support" in own.get("/").text and "support" not in other.get("/").text.partition("<main")[2]
+    assert "support" in own.get("/").text and "support" not in other.words("/")
+    assert "daily budget" in own.words("/") and "daily budget" not in other.words("/")
 
 
 def test_a_ci_token_sees_jobs_but_no_suites_as_in_the_api(site):
@@ -97,6 +75,36 @@ def test_forms_from_other_sites_are_refused(site, headers):
     assert visitor.get("/").status == 200
 
 
+def test_only_an_admin_of_its_repository_decides_on_a_job_and_only_from_these_pages(site):
+    admin, recorded = signed_in(site, "admin"), site.service.client().get("/v1/audit").json["decisions"]
+    refused = [(signed_in(site), 403), (signed_in(site, "admin", "other"), 404), (Visitor(site, ""), 303)]
+    for form in ("override", "cancel", "reference"):
+        path = f"/jobs/{site.failed}/{form}"
+        for visitor, status in refused:
+            assert visitor.post(path, reason="Mine").status == status
+        for headers in ({}, {"Origin": "http://elsewhere.invalid"}, {"Sec-Fetch-Site": "same-site"}):
+            assert admin.post(path, headers, reason="Mine").status == 403
+        assert [admin.post(path, reason="x" * size).status for size in (2001, 40_000)] == [422, 413]
+        assert admin.get(f"{path}?reason=Mine").status == 404
+    assert "Reason" in admin.post(f"/jobs/{site.failed}/override", reason=" ").text.partition("<main")[2]
+    since = site.service.client().get("/v1/audit").json["decisions"]
+    assert not {each["kind"] for each in since if each not in recorded} & {"override", "cancel", "reference"}
+
+
+def test_any_unique_start_names_a_job(site):
+    api, jobs = site.service.client(), []
+    app = site.project("lists")
+    app.push(suite(), rows(1))
+    while len({job[0] for job in jobs}) == len(jobs):
+        jobs.append(app.result(app.commit())["job"])
+    shared = api.get(f"/v1/jobs/{jobs[-1][0]}")
+    assert shared.status == 422 and "several jobs start with" in shared.json["error"]
+    every = [job["id"] for job in api.get("/v1/jobs", limit=500).json["jobs"]]
+    length = next(n for n in range(1, 17) if sum(job.startswith(site.failed[:n]) for job in every) == 1)
+    assert api.get(f"/v1/jobs/{site.failed[:length].upper()}").json["id"] == site.failed
+    assert site.service.client("viewer", "other").get(f"/v1/jobs/{jobs[-1][0]}").status == 404
+
+
 def test_sign_in_leads_nowhere_else(site):
     visitor = Visitor(site, site.service.token("viewer"))
     for elsewhere in ("//x.invalid", "/\\x.invalid", "https://x.invalid", "/\t/x.invalid", "/a\r\nX: y"):
@@ -107,6 +115,10 @@ def test_bad_addresses_get_a_page_that_names_the_cause(site):
     visitor, job = signed_in(site), f"/jobs/{site.failed}"
     for path, status, cause in [
         ("/jobs/ffffffff", 404, "ffffffff"),
+        ("/job/<b>", 404, "/job/&lt;b&gt;"),
+        ("/chosen?abc=on", 422, "two jobs"),
+        ("/suite?repo=app&restarts=x", 422, "restarts"),
+        (f"{job}?against=ffffffff", 404, "ffffffff"),
         ("/jobs/%00", 422, "id"),
         (f"{job}?offset=-1", 422, "offset"),
         (f"{job}?show=best", 422, "show"),
@@ -138,7 +150,7 @@ async def test_a_session_holds_in_another_process(site):
         app = web.Application()
         add_pages(app, service)
         async with AsyncClient(AsyncServer(app)) as client:
-            reply = await client.get("/", headers={"Cookie": f"fairdraw_{client.port}={key}"})
+            reply = await client.get("/?repo=app", headers={"Cookie": f"fairdraw_{client.port}={key}"})
             assert "Shorten it" in await reply.text()
 
 

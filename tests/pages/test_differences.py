@@ -28,6 +28,12 @@ def test_two_edits_in_100_kb_are_two_marks():
     assert marks(marked([" ".join(words), " ".join(edited)])[1]) == ["New ", "other "]
 
 
+def test_an_edit_deep_in_a_long_prompt_is_shown_with_only_its_surroundings():
+    filler = "Be kind. " * 100
+    old, new = marked([f"{filler}Say 30. {filler}", f"{filler}Say 14. {filler}"], around=10)
+    assert (old, marks(new)) == (" […] kind. Say <del>30</del>. Be kind. […] ", ["14"])
+
+
 @settings(derandomize=True, deadline=None, database=None)
 @given(texts, texts)
 def test_marking_keeps_both_texts_and_adds_no_other_markup(old, new):

@@ -154,7 +154,7 @@ def test_junit_agrees_with_the_exit_code(result, gate, degraded):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_hostile_text_stays_text_in_html(kind):
-    hostile, harmless = (Tags(to_html(report_of(text, kind))) for text in (HOSTILE, "refunds"))
+    hostile, harmless = (Tags(to_html(report_of(text, kind))) for text in (HOSTILE, "x" * len(HOSTILE)))
     assert (hostile.tags, hostile.links) == (harmless.tags, harmless.links)
     assert all(link.startswith(("#", "data:")) for link in hostile.links)
     assert "<script>alert(1)</script> @team" in hostile.text and not ACTIVE.search(hostile.text)
