@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.findings import report
-from benchmarks.speed import local, served
+from benchmarks.speed import apps, local, served
 
 BENCHMARKS = [
     local.throughput,
@@ -15,6 +15,10 @@ BENCHMARKS = [
     served.fleet,
     local.rescoring,
     local.python_target,
+    apps.python_app,
+    apps.python_scorer,
+    apps.command_app,
+    apps.http_app,
     local.loading,
     local.long_outputs,
     served.statistics,

@@ -13,7 +13,7 @@ from cronsim import CronSim, CronSimError
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from runner.errors import BadInput
-from runner.views.base import DEFAULT_SUITE, Repeats
+from runner.views.base import DEFAULT_SUITE, LOCAL_REPO, Repeats
 from workers.providers.settings import ProviderSettings
 from workers.targets.settings import Access
 
@@ -74,6 +74,13 @@ class Settings(_Table):
     github: GitHub = GitHub.model_construct()
     providers: dict[str, ProviderSettings] = {}
     repos: dict[str, RepoSettings] = {}
+
+    @field_validator("repos", mode="before")
+    @classmethod
+    def _local_needs_no_url(cls, repos: Any) -> Any:
+        if isinstance(repos, dict) and isinstance(local := repos.get(LOCAL_REPO), dict):
+            return repos | {LOCAL_REPO: {"url": ".", **local}}
+        return repos
 
     @field_validator("redis_url")
     @classmethod

@@ -214,9 +214,12 @@ class JobRunner:
         finally:
             self._aside -= 1
 
+    def widen(self, concurrency: int) -> None:
+        self._concurrency = max(self._concurrency, concurrency)
+        self._start_consumers()
+        self._wake()
+
     def _start_consumers(self) -> None:
-        # A target says how many draws it can take only once it is open.
-        self._concurrency = max(self._concurrency, self._executor.target_concurrency)
         for _ in range(min(len(self._waiting), self._vacancies)):
             self._consumers.add(asyncio.create_task(self._consume()))
 

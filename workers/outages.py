@@ -72,6 +72,9 @@ class TaskPool(Protocol):
     def aside(self) -> AbstractContextManager[None]:
         """Let another task run while this one waits."""
 
+    def widen(self, concurrency: int) -> None:
+        """Run at least this many tasks at once."""
+
 
 @dataclass(eq=False, slots=True)
 class _Failure:

@@ -24,6 +24,7 @@ from workers.targets.base import Code, Drawn, Request, Target, TargetContext
 from workers.targets.registry import target_for
 
 T = TypeVar("T")
+App = TypeVar("App", bound=Target)
 
 NO_BUILDS = "{}"
 _TARGET = "the target"
@@ -59,7 +60,6 @@ class Executor:
     ) -> None:
         self.caller = context.caller
         self.builds: dict[str, str] = {}  # reported since the last write
-        self.target_concurrency = 0
         self.usual_length = 1  # of recent outputs
         self._spec, self._context, self._pool, self._samples = spec, context, pool, samples
         self._stack = AsyncExitStack()
@@ -193,7 +193,6 @@ class Executor:
             self._context, sha=side.sha, snapshot=side.snapshot, compared=compared, folder=side.folder
         )
         target = self._targets[name] = await self._open(name, lambda: target_for(side.target).open(context))
-        self.target_concurrency = max(self.target_concurrency, target.concurrency)
         return target
 
     async def run_function(self, function: UserFunction, arguments: list[Any]) -> Any:
@@ -206,8 +205,13 @@ class Executor:
         processes = await self._open(function, opener)
         return await processes.call(*arguments)
 
-    async def _open(self, name: Hashable, opener: Callable[[], AbstractAsyncContextManager[T]]) -> T:
-        return await self._once(name, lambda: self._stack.enter_async_context(opener()))
+    async def _open(self, name: Hashable, opener: Callable[[], AbstractAsyncContextManager[App]]) -> App:
+        async def enter() -> App:
+            opened = await self._stack.enter_async_context(opener())
+            self._pool.widen(opened.concurrency)
+            return opened
+
+        return await self._once(name, enter)
 
     async def _once(self, name: Hashable, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
         if name not in self._opened:

@@ -1,7 +1,7 @@
 """A suite at one commit, with the source files of its target and scorers pinned by content."""
 
 import posixpath
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
@@ -17,7 +17,7 @@ from runner.plan.keys import parts_of
 from runner.suites.suite import Case
 from scorers.base import Scorer
 from scorers.python import PythonScorer
-from workers.targets.base import TargetSpec
+from workers.targets.base import SourceFile, TargetSpec
 from workers.targets.registry import target_for
 
 
@@ -92,6 +92,14 @@ class Versions:
         for name in self._snapshots.keys() & set(wanted):
             tree, snapshot = self._snapshots[name]
             blobs.put_snapshot(db, name, snapshot.entries, partial(_contents, tree, snapshot))
+
+    def paths(self, name: str) -> list[str]:
+        return [path for path, _, _ in self._snapshots[name][1].entries]
+
+    def files(self, name: str) -> Iterator[SourceFile]:
+        tree, snapshot = self._snapshots[name]
+        contents = dict(sources.contents(tree, snapshot.entries))
+        return ((path, mode, contents[digest]) for path, mode, digest in snapshot.entries)
 
     def _pin(self, loaded: SuiteInTree, scorers: Sequence[Scorer]) -> list[Scorer]:
         """Each Python scorer is told the snapshot of its source files."""

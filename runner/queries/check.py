@@ -14,6 +14,7 @@ from runner.plan.keys import configuration_of
 from runner.plan.kinds import plan_job
 from runner.plan.model import BASELINE, CANDIDATE, REFERENCE, Row
 from runner.plan.planner import Planner
+from runner.queries.imports import check_imports
 from runner.service import Service
 from runner.views.requests import JobRequest
 from runner.views.stored import GateSize
@@ -75,6 +76,7 @@ def check_suite(service: Service, request: JobRequest, *, admin: bool) -> Estima
         floor_stale=bool(floor and floor.stale),
         notes=[
             *plan.notes,
+            *check_imports(planner),
             *(_unpriced(service, model) for model in unpriced),
             *_advice(plan.tolerance is not None and BASELINE in plan.sides, dearest, budget),
             *(detects.notes if detects else [_NOTHING_MEASURED]),

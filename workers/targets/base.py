@@ -17,8 +17,6 @@ if TYPE_CHECKING:
     from workers.providers.client import ModelClient
     from workers.providers.pool import Providers
 
-_CONCURRENCY = 16
-
 Request = dict[str, Any]
 SourceFile = tuple[str, str | int, bytes]  # path, git mode ("100644" or 0o100644), content
 
@@ -43,11 +41,10 @@ class Drawn:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class TargetContext:
-    caller: "ModelClient"
-    providers: "Providers"
+class CodeContext:
+    """What it takes to check out a commit's code."""
+
     access: Access
-    sha: str | None
     snapshot: str | None
     compared: str | None = None  # the snapshot of the commit that this one is compared with
     environment: float | None = None  # what `access.environment()` must be, if the job's keys rest on it
@@ -55,6 +52,13 @@ class TargetContext:
     files: Callable[[str], Iterator[SourceFile]]  # blocks
     data_dir: Path
     repo: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TargetContext(CodeContext):
+    caller: "ModelClient"
+    providers: "Providers"
+    sha: str | None
 
     def check_running(self) -> None:
         """Raise `Halt` once the job may start no more work."""
@@ -69,7 +73,8 @@ class Code(NamedTuple):
     setup: str | None
     timeout: float
     lock_files: Sequence[str] = ()
-    concurrency: int = _CONCURRENCY
+    concurrency: int | None = None
+    fork: bool = True
 
 
 class Target(Protocol):
@@ -126,8 +131,8 @@ class AppSpec(TargetSpec):
         None, alias="sources", min_length=1, description="Globs of the files that determine the output."
     )
     timeout: float = Field(120, gt=0, le=3600, description="Seconds for one draw.")
-    concurrency: int = Field(
-        _CONCURRENCY, ge=1, le=256, description="The most draws in flight on one worker."
+    concurrency: int | None = Field(
+        None, ge=1, le=256, description="The most draws in flight on one worker. Default: 16 to 64."
     )
 
     @property

@@ -24,14 +24,20 @@ class CodeSpec(AppSpec):
     def open(self, context: TargetContext) -> AbstractAsyncContextManager[Target]:
         from workers.targets.children.pool import open_pool  # its web server is slow to import
 
-        code = Code(getattr(self, self.kind), self.setup, self.timeout, self.lock_files, self.concurrency)
-        return open_pool(code, context)
+        return open_pool(self.code(), context)
+
+    def code(self) -> Code:
+        return Code(getattr(self, self.kind), self.setup, self.timeout, self.lock_files, self.concurrency)
 
 
 class PythonSpec(CodeSpec):
     kind = "python"
 
     python: str = Field(pattern=r"^[\w./-]+:[\w.]+$", description="module:function, or file.py:function")
+    fork: bool = Field(True, description="Import it once, and fork its processes from there where safe.")
+
+    def code(self) -> Code:
+        return super().code()._replace(fork=self.fork)
 
 
 class CommandSpec(CodeSpec):

@@ -61,24 +61,30 @@ class Meter:
         return own + now - edge
 
 
+def gateway_env(url: str, key: str) -> dict[str, str]:
+    return {
+        "OPENAI_BASE_URL": f"{url}/openai/v1",
+        "OPENAI_API_BASE": f"{url}/openai/v1",  # its older name, which frameworks still read
+        "OPENAI_API_KEY": key,
+        "ANTHROPIC_BASE_URL": f"{url}/anthropic",
+        "ANTHROPIC_API_KEY": key,
+        "OPENAI_AGENTS_DISABLE_TRACING": "1",  # its traces hold the content, and ignore the address
+    }
+
+
 class Gateway:
     def __init__(self, context: TargetContext) -> None:
         self.meters: dict[str, Meter] = {}  # by key: a key works only while it is here
         self.url = ""
+        self.shared_key = ""  # what clients made before a fork hold. The caller's address completes it
+        self.untraced = False  # a call came with that key, and from no fork's address
         self._context = context
-
-    def env(self, key: str) -> dict[str, str]:
-        return {
-            "OPENAI_BASE_URL": f"{self.url}/openai/v1",
-            "OPENAI_API_BASE": f"{self.url}/openai/v1",  # its older name, which frameworks still read
-            "OPENAI_API_KEY": key,
-            "ANTHROPIC_BASE_URL": f"{self.url}/anthropic",
-            "ANTHROPIC_API_KEY": key,
-            "OPENAI_AGENTS_DISABLE_TRACING": "1",  # its traces hold the content, and ignore the address
-        }
 
     async def handle(self, request: web.Request) -> web.Response:
         key = request.headers.get("x-api-key") or request.headers.get("authorization", "").split(" ")[-1]
+        if key and key == self.shared_key:
+            self.untraced |= request.remote == "127.0.0.1"
+            key = f"{key}-{request.remote}"
         if key not in self.meters:
             return _error(401, "this key works only during a draw")
         if request.method != "POST" or request.path not in _ROUTES:
@@ -101,7 +107,10 @@ class Gateway:
             meter.halt = meter.halt or halt
             meter.abort(halt)
             return _error(400, f"fairdraw stopped this draw: {halt}")
-        return web.Response(body=reply.raw, headers={"content-type": reply.content_type})
+        response = web.Response(body=reply.raw, headers={"content-type": reply.content_type})
+        if not meter.totals.calls:  # made on import, where a connection left open would prevent forks
+            response.force_close()
+        return response
 
     def _model(self, vendor: Vendor, name: str) -> str:
         prefix, slash, _ = name.partition("/")

@@ -1,6 +1,5 @@
 """Draws from an HTTP endpoint."""
 
-import asyncio
 import logging
 import re
 import time
@@ -19,11 +18,13 @@ from workers.redaction import redact
 from workers.targets.base import AppSpec, Drawn, Request, TargetContext
 from workers.targets.outputs import MAX_REPLY_BYTES, PARTS, TOO_LONG, output_from
 from workers.targets.retries import retrying
+from workers.targets.seats import Seats
 from workers.targets.settings import SHA
 
 log = logging.getLogger(__name__)
 
 _CONNECT_SECONDS = 10
+_FIRST_SEATS = 32  # until its replies show what it can take
 _OUTAGES = (429, 502, 503, 504)
 _LOOPBACK = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
 _COMMIT = re.compile(r"(?<![0-9a-f])[0-9a-f]{7,64}(?![0-9a-f])")
@@ -31,9 +32,9 @@ _COMMIT = re.compile(r"(?<![0-9a-f])[0-9a-f]{7,64}(?![0-9a-f])")
 
 class Deployment:
     def __init__(self, spec: AppSpec, version_path: str | None, context: TargetContext) -> None:
-        self.concurrency = spec.concurrency
+        self._seats = Seats(spec.concurrency, spec.timeout, _FIRST_SEATS)
+        self.concurrency = self._seats.most
         self._context = context
-        self._seats = asyncio.Semaphore(spec.concurrency)
         self._version_path = version_path
         self._confirmed: set[str] = set()
         self._warned = False
@@ -112,9 +113,13 @@ class Deployment:
 
     async def _attempt(self, request: Request, url: URL, secrets: dict[str, str]) -> Drawn:
         self._context.check_running()
-        started = time.monotonic()
-        response, body = await self._exchange(request, url, secrets)
-        latency = time.monotonic() - started
+        started, outage = time.monotonic(), True
+        try:
+            response, body = await self._exchange(request, url, secrets)
+            outage = response.status in _OUTAGES
+        finally:
+            latency = time.monotonic() - started
+            self._seats.note(latency, outage=outage)
         if named := response.headers.get("fairdraw-commit"):
             self._require_commit(named, f"the Fairdraw-Commit header of {url.origin()}")
         text = body.decode(errors="replace")

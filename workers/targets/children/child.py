@@ -4,21 +4,29 @@ With one draw to a process, a crash, a hang or a model call always belongs to ex
 """
 
 import asyncio
+import logging
+import re
 import secrets
+import socket
 import time
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from ipaddress import IPv4Address
 from typing import Any
 
 from workers.errors import CaseFailed, Halt
 from workers.providers.faults import Interference
 from workers.providers.reply import MALFORMED, load
-from workers.targets.children.process import Process
-from workers.targets.children.serve_function import INTERFERENCE
+from workers.targets.children.process import Fork, Guarded, Process
+from workers.targets.children.serve_function import FORK, INTERFERENCE
 from workers.targets.children.workspace import Workspace
-from workers.targets.gateway import Gateway, Meter
+from workers.targets.gateway import Gateway, Meter, gateway_env
 from workers.targets.outputs import CallTotals
 
+log = logging.getLogger(__name__)
+
 START_SECONDS = 300
+_KEY = re.compile(r"sk-fairdraw-\w+(-127(\.\d+){3})?")
 _POLL_SECONDS = 0.01
 _PROTOCOL = 'one line of $FAIRDRAW_REPLY, a space, and JSON such as {"output": "text"}'
 
@@ -53,11 +61,10 @@ class _NeverRead(Exception):
 
 
 class Child:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, start: Callable[[], Awaitable[Process]]) -> None:
         self.starting = False
-        self._program = program
-        self._process: Process | None = None
-        self._key = ""
+        self.process: Process | None = None
+        self._program, self._start = program, start
         self._timer: asyncio.TimerHandle
 
     async def ask(self, line: bytes) -> Answer:
@@ -68,14 +75,14 @@ class Child:
             return await self._attempt(line)
 
     async def stop(self) -> None:
-        if self._process:
-            self._process.fail(Halt("stopped", "the app was stopped"))
-            await self._process.stop()
+        if self.process:
+            self.process.fail(Halt("stopped", "the app was stopped"))
+            await self.process.stop()
 
     async def _attempt(self, line: bytes) -> Answer:
-        old = self._process
-        process = old if old and old.usable else await self._replace()
-        meter = self._program.gateway.meters[self._key] = Meter(process.has_read, process.fail)
+        old = self.process
+        process = old if old and old.usable and not self._is_untraceable(old) else await self._replace()
+        meter = self._program.gateway.meters[process.key] = Meter(process.has_read, process.fail)
         try:
             raw, seconds = await self._exchange(process, line, meter, fresh=process is not old)
         except BaseException as error:
@@ -84,19 +91,23 @@ class Child:
                 await self._settle(process, meter)
             raise
         finally:
-            self._program.gateway.meters.pop(self._key, None)
+            self._program.gateway.meters.pop(process.key, None)
         await self._settle(process, meter)
         return Answer(self._unwrap(raw), raw, seconds, meter.totals)
 
     async def _replace(self) -> Process:
-        await self.stop()
-        self._key = f"sk-fairdraw-{secrets.token_hex(16)}"
-        program = self._program
+        self.starting = True
         try:
-            self._process = Process(program.workspace, program.command, program.gateway.env(self._key))
+            await self.stop()
+            self.process = await self._start()
         except OSError as error:
             raise Interference(f"cannot start a process: {error}") from None
-        return self._process
+        finally:
+            self.starting = False
+        return self.process
+
+    def _is_untraceable(self, process: Process) -> bool:
+        return self._program.gateway.untraced and isinstance(process, Fork)
 
     async def _exchange(
         self, process: Process, line: bytes, meter: Meter, *, fresh: bool
@@ -139,12 +150,14 @@ class Child:
 
     async def _settle(self, process: Process, meter: Meter) -> None:
         """Whatever the app made of it, a draw that met interference in the gateway is no draw."""
-        self._program.gateway.meters.pop(self._key, None)
+        self._program.gateway.meters.pop(process.key, None)
         if meter.calls:
             await asyncio.wait(meter.calls)
         if meter.halt:
             process.kill()
             raise meter.halt
+        if self._is_untraceable(process):
+            raise Interference("a model call could not be traced to the output that it was made for")
         if meter.disturbed:
             raise Interference("the app gave up on a model call that was held up by limits or retries")
 
@@ -167,7 +180,7 @@ class Child:
         return f"{problem}:\n{printed}" if printed else problem
 
     def _tidy(self, message: str) -> str:
-        return self._program.workspace.tidy(message.replace(self._key, "[key]"))
+        return self._program.workspace.tidy(_KEY.sub("[key]", message))
 
     def _unwrap(self, raw: bytes) -> Any:
         try:
@@ -185,3 +198,57 @@ class Child:
             if "output" in reply:
                 return reply["output"]
         raise CaseFailed(f"the app's reply must be {_PROTOCOL}", raw=raw)
+
+
+class Starter:
+    """Starts an app's processes: as forks of one that has imported it where that is safe, or else afresh."""
+
+    def __init__(self, program: Program, *, fork: bool) -> None:
+        self.guarded: list[Guarded] = []
+        self._program, self._fork = program, fork
+        self._parent = Child(program, self._start_parent)
+        self._control: socket.socket | None = None
+        self._turn = asyncio.Lock()
+        self._address = IPv4Address("127.1.0.0")  # Linux gives loopback all of 127/8
+        self._obstacle = ""  # until it is logged
+
+    async def start(self) -> Process:
+        async with self._turn:
+            if self._fork and self._program.gateway.untraced:
+                self._fork, self._obstacle = False, "makes a model client that connects in a way of its own"
+            if not self._fork:
+                return self._start_afresh()
+            parent = self._parent.process
+            if not (parent and parent.usable):
+                obstacle, parent = (await self._parent.ask(FORK)).value, self._parent.process
+                assert parent
+                if obstacle:
+                    self._fork, self._obstacle = False, self._program.workspace.tidy(str(obstacle))
+                    return parent
+            assert self._control
+            self._address += 1
+            self._program.gateway.shared_key = parent.key
+            return Fork(parent, self._control, str(self._address))
+
+    async def stop(self) -> None:
+        await self._parent.stop()
+        if self._control:
+            self._control.close()
+
+    async def _start_parent(self) -> Process:
+        await self.stop()
+        self._control, far_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._control.setblocking(False)
+        with far_end:
+            return self._start_afresh(far_end.fileno())
+
+    def _start_afresh(self, control: int = 0) -> Process:
+        if self._obstacle:
+            log.warning("On import the code %s, so each of its processes imports it again.", self._obstacle)
+            self._obstacle = ""
+        program, key = self._program, f"sk-fairdraw-{secrets.token_hex(16)}"
+        process = Guarded(
+            program.workspace, program.command, gateway_env(program.gateway.url, key), key, control
+        )
+        self.guarded = [*(each for each in self.guarded if each.usable), process]
+        return process

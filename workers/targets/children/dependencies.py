@@ -27,8 +27,8 @@ from packaging.utils import canonicalize_name
 
 from workers import redaction
 from workers.errors import Halt
-from workers.targets.base import SourceFile, TargetContext
-from workers.targets.children.process import Process
+from workers.targets.base import CodeContext, SourceFile
+from workers.targets.children.process import Guarded
 from workers.targets.children.serve_function import INTERFERENCE
 from workers.targets.children.workspace import Workspace
 
@@ -49,7 +49,7 @@ _NO_NETWORK = re.compile(
 _INSTALLER_VARIABLE = re.compile(r"(PIP|UV|NPM_CONFIG)_.*|(HTTPS?|NO|GO)_?PROXY", re.IGNORECASE)
 
 
-async def install(setup: str, lock_files: Iterable[str], app: Workspace, context: TargetContext) -> None:
+async def install(setup: str, lock_files: Iterable[str], app: Workspace, context: CodeContext) -> None:
     """Make what `setup` creates appear in the app's checkout, and activate its virtualenv."""
     patterns = [*LOCK_FILES, *lock_files]
     locks, key = await asyncio.to_thread(_inputs, setup, patterns, app, context)
@@ -71,7 +71,7 @@ async def install(setup: str, lock_files: Iterable[str], app: Workspace, context
 
 
 def _inputs(
-    setup: str, patterns: list[str], app: Workspace, context: TargetContext
+    setup: str, patterns: list[str], app: Workspace, context: CodeContext
 ) -> tuple[list[tuple[str, int, bytes]], str]:
     locks = [
         (str(path.relative_to(app.checkout)), path.stat().st_mode, path.read_bytes())
@@ -107,7 +107,7 @@ def _prepare(built: Workspace, locks: list[tuple[str, int, bytes]]) -> None:
     built.hand_over()
 
 
-async def _run(setup: str, python: str, built: Workspace, context: TargetContext) -> None:
+async def _run(setup: str, python: str, built: Workspace, context: CodeContext) -> None:
     # Putting pip into a virtualenv takes seconds, so a setup that does not name it goes without.
     options = "" if re.search(r"\bpip", setup) else "--without-pip"
     script = f"exec </dev/null; {shlex.quote(python)} -m venv {options} .venv\n{setup}"
@@ -116,7 +116,7 @@ async def _run(setup: str, python: str, built: Workspace, context: TargetContext
     for name in filter(_INSTALLER_VARIABLE.fullmatch, os.environ if context.access.own_machine else ()):
         env[name] = os.environ[name]
         redaction.register_variable(name, env[name])
-    process = Process(built, ["sh", "-ec", script], env)
+    process = Guarded(built, ["sh", "-ec", script], env)
     try:
         in_time, _ = await asyncio.wait([process.exit_code], timeout=SETUP_SECONDS)
     finally:

@@ -1,40 +1,55 @@
 """The children of one app. It starts with one, and adds more only while draws are slow."""
 
 import asyncio
+import re
+import sys
 import tempfile
+import time
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import orjson
 
 from scorers.output import HardFailure
-from workers.errors import Halt
-from workers.targets.base import Code, Drawn, Request, TargetContext
-from workers.targets.children.child import Answer, AssertionFailed, Child, Program
+from workers.errors import CaseFailed, Halt
+from workers.providers.faults import Interference
+from workers.targets.base import Code, CodeContext, Drawn, Request, TargetContext
+from workers.targets.children import variables
+from workers.targets.children.child import START_SECONDS, Answer, AssertionFailed, Child, Program, Starter
 from workers.targets.children.dependencies import check_installed, install
+from workers.targets.children.process import Guarded
+from workers.targets.children.serve_function import FORK
 from workers.targets.children.workspace import Workspace
-from workers.targets.gateway import open_gateway
+from workers.targets.gateway import gateway_env, open_gateway
 from workers.targets.outputs import output_from
 from workers.targets.retries import retrying
+from workers.targets.seats import MOST, Seats
 
 _TICK_SECONDS = 0.03
 _QUICK_DRAWS = 6  # a child that does this many in a tick is not waiting for anything
+_ROOM_SECONDS = 0.1
+_ROOM_BYTES = 2 << 30
 
 
 class Pool:
-    def __init__(self, program: Program, most: int, context: TargetContext) -> None:
-        self.concurrency = most
+    def __init__(self, program: Program, code: Code, context: TargetContext) -> None:
+        self._seats = Seats(code.concurrency, code.timeout, MOST)
+        self.concurrency = self._seats.most
         self._program = program
         self._context = context
-        self._children = [Child(program)]
+        # On macOS, a fork crashes in system libraries that HTTP clients use.
+        fork = program.is_function and code.fork and code.concurrency != 1 and sys.platform == "linux"
+        self._starter = Starter(program, fork=fork)
+        self._children = [Child(program, self._starter.start)]
         self._idle = list(self._children)
-        self._seats = asyncio.Semaphore()  # one for each idle child
+        self._vacant = asyncio.Semaphore()  # one for each idle child
         self._asking = 0
         self._answered = 0
-        self._tick: asyncio.TimerHandle | None = None
+        self._growing: asyncio.Task[None] | None = None
         self._broken: Halt | None = None
+        self._read: asyncio.Task[set[str]] | None = None  # the variables that the code reads
 
     async def draw(self, request: Request) -> Drawn:
         answer = await self._ask([request["input"]] if self._program.is_function else request["input"])
@@ -52,52 +67,124 @@ class Pool:
 
     async def close(self) -> None:
         self._broken = Halt("stopped", "the app was closed")
-        if self._tick:
-            self._tick.cancel()
-        await asyncio.gather(*(child.stop() for child in self._children))
+        if self._growing:
+            self._growing.cancel()
+        await asyncio.gather(self._starter.stop(), *(child.stop() for child in self._children))
 
     async def _ask(self, value: Any) -> Answer:
         line = orjson.dumps(value, option=orjson.OPT_APPEND_NEWLINE)
-        return await retrying(lambda: self._attempt(line), self._context)
+        try:
+            return await retrying(lambda: self._attempt(line), self._context)
+        except AssertionFailed:
+            raise
+        except CaseFailed as failure:
+            raise CaseFailed(await self._with_advice(str(failure)), raw=failure.raw) from None
+        except Halt as halt:
+            if halt.cause not in ("gone", "outage"):
+                raise
+            raise Halt(halt.cause, await self._with_advice(str(halt))) from None
+
+    async def _with_advice(self, failure: str) -> str:
+        context = self._context
+        self._read = self._read or asyncio.create_task(asyncio.to_thread(variables.read_by, context))
+        read = await asyncio.shield(self._read)
+        return failure + variables.advice(failure, read, self._program.workspace.env, context)
 
     async def _attempt(self, line: bytes) -> Answer:
-        self._asking += 1
+        async with self._seats:
+            self._asking += 1
+            try:
+                if not self._growing and len(self._children) < self._asking:
+                    self._growing = asyncio.create_task(self._grow())
+                async with self._vacant:
+                    return await self._ask_child(line)
+            finally:
+                self._asking -= 1
+
+    async def _ask_child(self, line: bytes) -> Answer:
+        self._context.check_running()
+        if self._broken:
+            raise self._broken
+        child, began, outage = self._idle.pop(), time.monotonic(), False
         try:
-            self._plan_growth()
-            async with self._seats:
-                self._context.check_running()
-                if self._broken:
-                    raise self._broken
-                child = self._idle.pop()
-                try:
-                    return await child.ask(line)
-                except Halt as halt:
-                    self._broken = self._broken or halt
-                    raise
-                finally:
-                    self._answered += 1
-                    self._idle.append(child)
+            return await child.ask(line)
+        except Halt as halt:
+            self._broken = self._broken or halt
+            raise
+        except Interference:
+            outage = True
+            raise
         finally:
-            self._asking -= 1
+            self._answered += 1
+            self._idle.append(child)
+            self._seats.note(time.monotonic() - began, outage=outage)
 
-    def _plan_growth(self) -> None:
-        if not self._tick and len(self._children) < min(self._asking, self.concurrency):
+    async def _grow(self) -> None:
+        while (size := len(self._children)) < self._asking:
             self._answered = 0
-            self._tick = asyncio.get_running_loop().call_later(_TICK_SECONDS, self._grow)
-
-    def _grow(self) -> None:
-        size = len(self._children)
-        if self._answered < _QUICK_DRAWS * size and not any(child.starting for child in self._children):
-            for _ in range(min(2 * size, self._asking, self.concurrency) - size):
-                self._children.append(Child(self._program))
+            await asyncio.sleep(_TICK_SECONDS)
+            if self._answered >= _QUICK_DRAWS * size or any(child.starting for child in self._children):
+                continue
+            wanted, least = min(2 * size, self._asking), self._seats.least
+            if size < least:
+                wanted = min(wanted, least)
+            elif not await asyncio.to_thread(_has_room, self._starter.guarded, size, wanted):
+                await asyncio.sleep(_ROOM_SECONDS)
+                continue
+            for _ in range(wanted - size):
+                self._children.append(Child(self._program, self._starter.start))
                 self._idle.append(self._children[-1])
-                self._seats.release()
-        self._tick = None
-        self._plan_growth()
+                self._vacant.release()
+        self._growing = None
+
+
+def _has_room(guarded: list[Guarded], size: int, wanted: int) -> bool:
+    """Whether the app's processes mostly wait, and more would fit in memory. Only Linux's /proc tells."""
+    family = [str(process.pid) for process in guarded]
+    running, own_bytes = 0, 0
+    for pid in family:
+        for thread in Path("/proc", pid).glob("task/*"):
+            with suppress(OSError):  # it has just ended
+                family += (thread / "children").read_text().split()
+                running += (thread / "stat").read_bytes().rpartition(b") ")[2][:1] in b"RD"
+    if running > size / 4:
+        return False
+    for pid in family:
+        with suppress(OSError, IndexError):
+            summary = Path("/proc", pid, "smaps_rollup").read_text()
+            own_bytes += 1024 * int(re.findall(r"Private_Dirty: +(\d+)", summary)[0])
+    return len(family) > size and 0 < own_bytes * wanted / size <= _ROOM_BYTES
 
 
 @asynccontextmanager
 async def open_pool(code: Code, context: TargetContext) -> AsyncIterator[Pool]:
+    async with _prepared(code, context) as (workspace, command), open_gateway(context) as gateway:
+        program = Program(workspace, command, isinstance(code.entry, str), code.timeout, gateway)
+        pool = Pool(program, code, context)
+        try:
+            yield pool
+        finally:
+            await pool.close()
+
+
+async def try_import(code: Code, context: CodeContext) -> None:
+    """Raise `Halt` if the function cannot be imported. The import is cut short where it would connect."""
+    async with _prepared(code, context) as (workspace, command):
+        env = gateway_env("http://127.0.0.1:1", "sk-fairdraw-check") | {"FAIRDRAW_OFFLINE": "1"}
+        process = Guarded(workspace, command, env)
+        try:
+            await asyncio.wait([process.send(FORK)], timeout=START_SECONDS)
+            failed = process.exit_code.done() and process.exit_code.result()
+        finally:
+            await process.stop()
+        if failed:
+            failure = workspace.tidy(f"{code.entry} cannot be imported:\n{process.printed()}")
+            advice = variables.advice(failure, variables.read_by(context), workspace.env, context)
+            raise Halt("gone", failure + advice)
+
+
+@asynccontextmanager
+async def _prepared(code: Code, context: CodeContext) -> AsyncIterator[tuple[Workspace, list[str]]]:
     try:
         context.access.check_code()
         context.access.check_hidden(context.data_dir)
@@ -118,14 +205,10 @@ async def open_pool(code: Code, context: TargetContext) -> AsyncIterator[Pool]:
             await install(code.setup, code.lock_files, workspace, context)
         command = workspace.command(code.entry)
         await asyncio.to_thread(workspace.hand_over)
-        gateway = await stack.enter_async_context(open_gateway(context))
-        program = Program(workspace, command, isinstance(code.entry, str), code.timeout, gateway)
-        pool = Pool(program, code.concurrency, context)
-        stack.push_async_callback(pool.close)
-        yield pool
+        yield workspace, command
 
 
-def _check_out(root: Path, code: Code, context: TargetContext) -> Workspace:
+def _check_out(root: Path, code: Code, context: CodeContext) -> Workspace:
     workspace = Workspace(root, context.folder, context.access)
     snapshot, compared = context.snapshot, context.compared
     workspace.fill(context.files(snapshot) if snapshot else ())

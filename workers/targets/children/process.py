@@ -1,4 +1,4 @@
-"""One guarded process, and the lines that go in and out of it."""
+"""One process of an app, guarded or forked, and the lines that go in and out of it."""
 
 import asyncio
 import fcntl
@@ -8,11 +8,13 @@ import socket
 import subprocess
 import sys
 import termios
+from abc import ABC, abstractmethod
 from contextlib import suppress
 from pathlib import Path
 
 from workers.errors import CaseFailed
 from workers.redaction import redact
+from workers.targets.children.serve_function import INTERFERENCE
 from workers.targets.children.workspace import Workspace
 from workers.targets.outputs import MAX_REPLY_BYTES, TOO_LONG
 
@@ -22,10 +24,12 @@ _CHUNK_BYTES = 65536
 _EXIT_SECONDS = 10
 
 
-class Process:
+class Process(ABC):
     """Works on raw pipes: asyncio's subprocess streams cannot tell whether a line was ever read."""
 
-    def __init__(self, workspace: Workspace, command: list[str], env: dict[str, str]) -> None:
+    def __init__(self, marker: str, key: str) -> None:
+        self.marker = marker
+        self.key = key  # to the gateway
         self._loop = asyncio.get_running_loop()
         self.exit_code: asyncio.Future[int] = self._loop.create_future()
         self.usable = True
@@ -35,26 +39,13 @@ class Process:
         self._unsent = memoryview(b"")
         self._out = b""
         self._err = b""
-        marker = f"fairdraw-{secrets.token_hex(8)}"
         self._marker = f"{marker} ".encode()
-        self._launch(workspace, command, {**workspace.env, **env, "FAIRDRAW_REPLY": marker})
-
-    def _launch(self, workspace: Workspace, command: list[str], env: dict[str, str]) -> None:
         self._lifeline, far_end = socket.socketpair()
         self._input, self._stdin = os.pipe()
         self._stdout, stdout = os.pipe()
         self._stderr, stderr = os.pipe()
         try:
-            self._guard = subprocess.Popen(
-                [sys.executable, "-I", "-S", _GUARD, str(far_end.fileno()), *workspace.guarded(command)],
-                stdin=self._input,
-                stdout=stdout,
-                stderr=stderr,
-                cwd=workspace.cwd,
-                env=env,
-                pass_fds=[far_end.fileno()],
-                start_new_session=True,  # Ctrl-C is for the worker, and must not look like a crash
-            )
+            self._launch(far_end.fileno(), self._input, stdout, stderr)
         except BaseException:
             self._close_pipes()
             raise
@@ -67,6 +58,13 @@ class Process:
         self._loop.add_reader(self._stdout, self._read_out)
         self._loop.add_reader(self._stderr, self._read_err)
         self._loop.add_reader(self._lifeline.fileno(), self._exited)
+
+    @abstractmethod
+    def _launch(self, lifeline: int, stdin: int, stdout: int, stderr: int) -> None: ...
+
+    @abstractmethod
+    def _wait(self) -> int:
+        """The exit code, once the lifeline has closed."""
 
     def send(self, line: bytes) -> "asyncio.Future[bytes | None]":
         """The reply to this line, or None if the process exits first."""
@@ -157,8 +155,8 @@ class Process:
         for pipe in (self._stdout, self._stderr, self._lifeline.fileno()):
             self._loop.remove_reader(pipe)
         self._loop.remove_writer(self._stdin)
+        self.exit_code.set_result(self._wait())
         self._close_pipes()
-        self.exit_code.set_result(self._guard.wait())
         if self._reply and not self._reply.done():
             self._reply.set_result(None)
 
@@ -166,3 +164,49 @@ class Process:
         self._lifeline.close()
         for pipe in (self._input, self._stdin, self._stdout, self._stderr):
             os.close(pipe)
+
+
+class Guarded(Process):
+    """With `control`, a socket, it is a Python function's process that may be asked for forks there."""
+
+    def __init__(
+        self, workspace: Workspace, command: list[str], env: dict[str, str], key: str = "", control: int = 0
+    ) -> None:
+        marker = f"fairdraw-{secrets.token_hex(8)}"
+        self._workspace, self._command, self._passed = workspace, command, [control] if control else []
+        self._env = workspace.env | env | {"FAIRDRAW_REPLY": marker}
+        self._env |= {"FAIRDRAW_FORKS": str(control)} if control else {}
+        super().__init__(marker, key)
+
+    def _launch(self, lifeline: int, stdin: int, stdout: int, stderr: int) -> None:
+        self._guard = subprocess.Popen(
+            [sys.executable, "-I", "-S", _GUARD, str(lifeline), *self._workspace.guarded(self._command)],
+            stdin=stdin,
+            stdout=stdout,
+            stderr=stderr,
+            cwd=self._workspace.cwd,
+            env=self._env,
+            pass_fds=[lifeline, *self._passed],
+            start_new_session=True,  # Ctrl-C is for the worker, and must not look like a crash
+        )
+        self.pid = self._guard.pid
+
+    def _wait(self) -> int:
+        return self._guard.wait()
+
+
+class Fork(Process):
+    """Its parent holds its lifeline, and its parent's sandbox and guard hold for it too."""
+
+    def __init__(self, parent: Process, control: socket.socket, address: str) -> None:
+        self.parent, self._control, self._address = parent, control, address
+        super().__init__(parent.marker, f"{parent.key}-{address}")
+
+    def _launch(self, lifeline: int, stdin: int, stdout: int, stderr: int) -> None:
+        socket.send_fds(self._control, [self._address.encode()], [lifeline, stdin, stdout, stderr])
+
+    def _wait(self) -> int:
+        try:
+            return self._lifeline.recv(1)[0]
+        except (OSError, IndexError):  # the parent has died, through no fault of this draw
+            return INTERFERENCE

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 INTERFERENCE = 75
+FORK = b"null\n"  # the answer to this line is why it cannot be forked, if anything
 _OWN_PACKAGES = ("runner", "workers", "scorers")
 # By name, since the libraries cannot be imported here: OpenAI, Anthropic, LiteLLM, Google, httpx,
 # requests, aiohttp and botocore.
@@ -146,6 +147,21 @@ def _answer(function: Callable[..., Any], line: bytes) -> str:
         return _encode({kind: _describe(error), "assertion": _assertion(error)})
 
 
+def _parent(root: str) -> Any:
+    """None unless the worker wants forks, and its socket and /proc have come through the sandbox."""
+    control = os.environ.pop("FAIRDRAW_FORKS", None)
+    try:
+        return control and importlib.import_module("fairdraw_forks").Parent(int(control), root)
+    except OSError:
+        return None
+
+
+def _stay_offline(event: str, _: object) -> None:
+    """For `check`, which imports the function only as far as it can without calling anything."""
+    if event in ("socket.connect", "socket.getaddrinfo"):
+        os._exit(0)
+
+
 def main() -> None:
     name, root = sys.argv[1:]
     del sys.argv[1:]
@@ -154,14 +170,22 @@ def main() -> None:
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    parent = _parent(root)
+    if os.environ.pop("FAIRDRAW_OFFLINE", None):
+        sys.addaudithook(_stay_offline)
     try:
         function = _load(name, root)
     except BaseException as error:
         os.write(2, _describe(error).encode(errors="replace"))
         os._exit(INTERFERENCE if any(map(_is_outage, _chain(error))) else 1)
+    obstacle = parent.obstacle() if parent else "runs in a sandbox that does not let it be forked"
     for line in requests:
-        replies.write(f"{marker} {_answer(function, line)}\n".encode())
+        asked_to_fork = line == FORK
+        answer = _encode({"output": obstacle}) if asked_to_fork else _answer(function, line)
+        replies.write(f"{marker} {answer}\n".encode())
         replies.flush()
+        if asked_to_fork and not obstacle:
+            parent.serve(requests.fileno(), replies.fileno())
 
 
 if __name__ == "__main__":

@@ -87,6 +87,7 @@ class Workspace:
         (hook / "sitecustomize.py").write_text((_SCRIPTS / "imports.py").read_text() + call, "utf-8")
         self.env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(hook), self.env.get("PYTHONPATH")]))
         if isinstance(entry, str):
+            shutil.copy(_SCRIPTS / "forks.py", self.root / "fairdraw_forks.py")
             script = shutil.copy(_SCRIPTS / "serve_function.py", self.root)
             return [self.python(), str(script), entry, str(self.checkout)]
         if self._own_machine and self.installed == self.root:

@@ -1,0 +1,180 @@
+"""Forks a process that has imported an app, so that the import is paid once and its memory is shared.
+
+A fork must behave like a process that did the import itself. Where it might not, there is none.
+It is copied beside serve_function.py and runs on the repository's Python, 3.8 or later, on Linux.
+"""
+
+from __future__ import annotations
+
+import array
+import fcntl
+import gc
+import os
+import random
+import select
+import signal
+import socket
+import sys
+import warnings
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+_HARMLESS_FILES = ("/dev/null", "/dev/random", "/dev/urandom")
+_REAP_SECONDS = 0.02
+_STDLIB = str(Path(os.__file__).parent)
+
+
+class Parent:
+    """Made before the import, to see what the import does."""
+
+    def __init__(self, control: int, checkout: str) -> None:
+        self._control = socket.socket(fileno=control)
+        self._control.set_inheritable(False)
+        self._checkout = checkout
+        self._key = os.environ["OPENAI_API_KEY"]
+        host, port = os.environ["OPENAI_BASE_URL"].split("/")[2].split(":")
+        self._gateway = (host, int(port))
+        self._files, self._mapped = _open_files(), _shared_memory()
+        self._importing, self._made_unique = True, False
+        self._unseeded: weakref.WeakSet[random.Random] = weakref.WeakSet()
+        for module, name in ((os, "urandom"), (os, "getpid"), (random, "_urandom"), (random, "seed")):
+            setattr(module, name, self._watched(getattr(module, name)))
+        seed = random.Random.seed
+
+        def note_seed(generator: random.Random, a: Any = None, version: int = 2) -> None:
+            if self._importing:
+                (self._unseeded.add if a is None else self._unseeded.discard)(generator)
+            seed(generator, a, version)
+
+        random.Random.seed = note_seed  # type: ignore[assignment,method-assign]
+
+    def _watched(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Notes when the app's own code makes what no two processes may share, such as a session's id."""
+
+        def watched(*arguments: Any, **named: Any) -> Any:
+            frame: Any = sys._getframe(1) if self._importing else None
+            while frame and _is_plumbing(frame.f_code.co_filename):
+                frame = frame.f_back
+            self._made_unique |= bool(frame and frame.f_code.co_filename.startswith(self._checkout))
+            return function(*arguments, **named)
+
+        return watched
+
+    def obstacle(self) -> str | None:
+        """What the import did that forks could not share."""
+        self._importing = False
+        if self._made_unique:
+            return "makes a random value, sets a seed or reads its process id"
+        if opened := _open_files() - self._files:
+            return f"opens {'a connection' if min(opened).startswith('socket:') else min(opened)}"
+        if any(Path(os.environ["TMPDIR"]).iterdir()):
+            return "makes a temporary file"
+        if _shared_memory() > self._mapped:
+            return "maps shared memory"
+        if "torch" in sys.modules:
+            return "loads PyTorch"
+        if signal.getsignal(signal.SIGCHLD) != signal.SIG_DFL or _has_children():
+            return "starts a process"
+        # Threads are counted after a fork, because some libraries, such as numpy's, end theirs for one.
+        os.waitpid(_fork() or os._exit(0), 0)
+        return "starts a thread" if len(list(Path("/proc/self/task").iterdir())) > 1 else None
+
+    def serve(self, requests: int, replies: int) -> None:
+        """Fork whenever the worker asks. Returns only in a fork, with its own pipes in these places."""
+        gc.freeze()  # a collection would write to every object, and so copy its page
+        lifelines: dict[int, int] = {}  # by process id
+        while True:
+            ready = select.select([self._control.fileno(), *lifelines.values()], [], [], _REAP_SECONDS)[0]
+            _reap(lifelines, ready)
+            if self._control.fileno() not in ready:
+                continue
+            address, attached, _, _ = self._control.recvmsg(64, socket.CMSG_SPACE(16))
+            if not address:
+                os._exit(0)
+            lifeline, stdin, stdout, stderr = array.array("i", attached[0][2])
+            if pid := _fork():
+                lifelines[pid] = lifeline
+                for pipe in (stdin, stdout, stderr):
+                    os.close(pipe)
+                continue
+            os.setsid()
+            for pipe, place in ((stdin, requests), (stdout, replies), (stderr, 1), (stderr, 2)):
+                os.dup2(pipe, place, inheritable=place <= 2)
+            for pipe in (self._control.detach(), lifeline, stdin, stdout, stderr, *lifelines.values()):
+                os.close(pipe)
+            self._reseed()
+            return self._call_from(address.decode())
+
+    def _reseed(self) -> None:
+        """Otherwise every fork would draw the same numbers. `random` sees to its own functions."""
+        for generator in self._unseeded:
+            generator.seed()
+        legacy = sys.modules.get("numpy.random.mtrand")
+        if legacy and getattr(legacy._rand._bit_generator, "_seed_seq", None):  # `seed` removes it
+            legacy.seed()
+
+    def _call_from(self, address: str) -> None:
+        """A client made at import holds the parent's key, so the gateway knows a fork by its address."""
+        for name in [name for name, value in os.environ.items() if value == self._key]:
+            os.environ[name] = f"{self._key}-{address}"
+        connect = socket.socket.connect
+
+        def connect_from(link: socket.socket, to: Any) -> None:
+            if to == self._gateway:
+                with suppress(OSError):
+                    link.bind((address, 0))
+            connect(link, to)
+
+        socket.socket.connect = connect_from  # type: ignore[assignment,method-assign]
+
+
+def _is_plumbing(path: str) -> bool:
+    """Of the standard library, but for logging, which reads the process id for every line."""
+    inside = path.startswith(("<frozen os", _STDLIB)) and "-packages/" not in path
+    return inside and "/logging/" not in path
+
+
+def _open_files() -> set[str]:
+    """Those that forks would disturb each other in, by sharing a position, a lock or a conversation."""
+    found = set()
+    for link in list(Path("/proc/self/fd").iterdir()):
+        with suppress(OSError):  # the listing's own
+            name = os.readlink(link)  # noqa: PTH115
+            if name not in _HARMLESS_FILES and not fcntl.fcntl(int(link.name), fcntl.F_GETFL) & os.O_APPEND:
+                found.add(name)
+    return found
+
+
+def _shared_memory() -> int:
+    return Path("/proc/self/maps").read_bytes().count(b" rw-s ")
+
+
+def _has_children() -> bool:
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
+
+
+def _fork() -> int:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Python 3.12 warns of the threads that the trial fork looks for
+        return os.fork()
+
+
+def _reap(lifelines: dict[int, int], ready: list[int]) -> None:
+    """Kill the forks that the worker lets go of, and tell it the exit code of each that has ended."""
+    for pid in [pid for pid, lifeline in lifelines.items() if lifeline in ready]:
+        os.kill(pid, signal.SIGKILL)
+    while lifelines and (ended := os.waitpid(-1, os.WNOHANG))[0]:
+        pid, status = ended
+        with suppress(OSError):
+            os.killpg(pid, signal.SIGKILL)
+        code = 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+        with suppress(OSError):
+            os.write(lifelines[pid], bytes([code]))
+        os.close(lifelines.pop(pid))

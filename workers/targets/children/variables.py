@@ -1,0 +1,51 @@
+"""Names the environment variables that a failed app may have missed, and the setting that passes them."""
+
+import json
+import os
+import re
+from collections.abc import Collection
+
+from workers.targets.base import CodeContext
+
+_NAME = r"[A-Z][A-Z0-9_]{2,63}\b"
+# As in os.environ["NAME"], getenv("NAME"), process.env.NAME and ENV["NAME"].
+_READ = re.compile(rf"""(?:environ|env|ENV)(?:\.get|\.fetch|::var)?(?:\.|[(\[]\s*["'])({_NAME})""".encode())
+_SAYS_UNSET = re.compile(r"environment variable|env var|not set|unbound variable", re.IGNORECASE)
+_SETTINGS_FIELD = re.compile(r"^(\w+)\n +Field required", re.MULTILINE)  # pydantic's, in lower case
+_NEVER = re.compile(r"FAIRDRAW_.*|(OPENAI|ANTHROPIC)_(API_KEY|API_BASE|BASE_URL)|CI|PWD|SHELL|TERM|USER")
+
+
+def read_by(context: CodeContext) -> set[str]:
+    files = context.files(context.snapshot) if context.snapshot else ()
+    return {name.decode() for _, _, content in files for name in _READ.findall(content)}
+
+
+def advice(failure: str, read: set[str], given: Collection[str], context: CodeContext) -> str:
+    """Lines to add to the failure, if any. A service never tells which variables its worker has."""
+    here = set(os.environ) if context.access.own_machine else set()
+    named = set(re.findall(rf"\b{_NAME}", failure)) & (read | here)
+    for line in filter(_SAYS_UNSET.search, failure.splitlines()):
+        named |= {name for name in re.findall(rf"\b{_NAME}", line) if "_" in name}
+    for field in _SETTINGS_FIELD.findall(failure):
+        named |= {name for name in here if f"_{name}".endswith(f"_{field.upper()}")}
+    for suspects in (named, read & here):
+        if wanted := sorted(name for name in suspects if name not in given and not _NEVER.fullmatch(name)):
+            return _how_to_pass(wanted, context)
+    return ""
+
+
+def _how_to_pass(wanted: list[str], context: CodeContext) -> str:
+    names, passed = ", ".join(wanted), context.access.pass_env
+    if set(wanted) <= set(passed):
+        return f"\nThe code did not get {names}: listed in `pass_env`, but not set where fairdraw runs it."
+    table = context.repo if re.fullmatch(r"[\w-]+", context.repo, re.ASCII) else json.dumps(context.repo)
+    where = (
+        "a settings file, and name that with --config or FAIRDRAW_CONFIG"
+        if context.access.own_machine
+        else "the service settings"
+    )
+    return (
+        f"\nThe code did not get {names}, because it sees only the variables in `pass_env`. If that is why "
+        f"it failed, put this in {where}:\n"
+        f"[repos.{table}]\npass_env = {json.dumps(list(dict.fromkeys([*passed, *wanted])))}"
+    )
