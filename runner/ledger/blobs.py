@@ -134,7 +134,7 @@ def files(db: Database, snapshot: str) -> Iterator[tuple[str, str, bytes]]:
     for part in chunks(entries, 200):
         with db.read() as tx:
             found = tx.execute(sa.select(blobs).where(tx.among(blobs.c.id, [entry[2] for entry in part])))
-            bodies: dict[str, bytes] = dict(found.tuples().all())
+            bodies: dict[str, bytes] = dict(found.all())
         for path, mode, name in part:
             yield path, mode, zlib.decompress(bodies[name])
 

@@ -9,7 +9,7 @@ from tests.support.provider import FakeProvider
 from tests.support.servers import Redis
 from tests.support.service import Deployment
 
-REPOS = 120
+REPOS = 250
 CAPPED = {"job_budget_usd": 0.001, "daily_budget_usd": 0.0015}
 
 

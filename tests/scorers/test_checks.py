@@ -4,8 +4,8 @@ import subprocess
 import sys
 
 import pytest
-from runner.plan.instrument import parts_of
 
+from runner.plan.keys import parts_of
 from scorers.output import Output
 from scorers.registry import check_from, scorer_classes, scorer_for
 from scorers.run import score_now
