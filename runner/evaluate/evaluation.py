@@ -74,7 +74,6 @@ class _Evaluation(Measures):
     def __init__(self, state: State) -> None:
         super().__init__(state)
         self.keys = verdict_keys(state)
-        self.baseline = state.baseline and state.scores[state.baseline]
         self.before = self.baseline.tally.take(self.gated) if self.baseline else None
         self.shared = (
             state.candidate.shared_with(self.baseline) if self.baseline else ~np.ones_like(self.gated)

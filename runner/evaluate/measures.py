@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from runner.evaluate.scores import Scores, tallies
+from runner.evaluate.metrics import Metrics, Tallied, views
+from runner.evaluate.scores import Scores
 from runner.evaluate.state import NoResult, State
 from runner.plan.keys import configuration_of, instrument_of
 from runner.plan.model import CANDIDATE, REFERENCE, Role
@@ -15,6 +16,7 @@ from runner.stats.distributions import Z95
 from runner.stats.estimate import Difference, Offset, compare, estimate, offset
 from runner.stats.sequential import DEFAULT_REPEATS
 from runner.stats.tally import Floor
+from runner.views.base import MetricKey
 from runner.views.results import Alert, Comparison, InstrumentChange, Measured, Quarantined
 from runner.views.stored import GateSize, ReferenceFigures, Summary
 
@@ -35,6 +37,12 @@ class Measures:
         self.cases = [self.plan.candidate.rows[index].case for index in np.flatnonzero(self.gated).tolist()]
         self.tally = state.candidate.tally.take(self.gated)
         self.instrument = instrument_of(self.plan.candidate, state.pins)
+        self.baseline = state.scores[state.baseline] if state.baseline else None
+        self.metrics = Metrics(self.plan, self.gated)
+
+    @cached_property
+    def tallied(self) -> list[Tallied]:
+        return self.metrics.tallied(self.state.candidate, self.baseline)
 
     @cached_property
     def gate_size(self) -> GateSize:
@@ -82,11 +90,7 @@ class Measures:
 
     def measured(self, floor: Floor | None, notes: Iterable[str] = ()) -> Measured:
         state, whole = self.state, estimate(self.tally, floor)
-        means: dict[str, dict[str, float]] = {"scorer": {}, "tag": {}}
-        for metric, tally in tallies(self.plan, state.candidate, self.gated).items():
-            kind, _, name = metric.partition(":")
-            if kind in means:
-                means[kind][name] = float(tally.mean.mean())
+        means = {each.key: each.candidate.overall for each in self.tallied}
         counted = int(state.counted.sum())
         left_out = f"{counted - len(self.cases)} of {counted} cases have no score and are left out."
         return Measured(
@@ -100,8 +104,9 @@ class Measures:
             unscored_draws=int(state.candidate.unscored[state.counted].sum()),
             cut_off_draws=state.outputs.cut_off,
             discarded_draws=state.discarded,
-            scorers=means["scorer"],
-            tags=means["tag"],
+            scorers={name: means[MetricKey(scorer=name)] or 0.0 for name in self.metrics.scorers},
+            tags={tag: means[MetricKey(tag=tag)] or 0.0 for tag in self.metrics.tags},
+            metrics=views(self.tallied),
             instrument=self.instrument,
             epoch=1 + self.plan.epoch + sum(state.builds[model].moves for model in self._moving_models),
             builds=state.target_builds | state.builds_of(self.plan.candidate.judges),

@@ -1,18 +1,17 @@
-"""One side's stored scores as arrays, and their tallies for each metric."""
+"""One side's stored scores as arrays."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
-from runner.plan.model import Plan, Row
+from runner.plan.model import Row
 from runner.stats.distributions import Floats, Ints, Mask
 from runner.stats.tally import Tally
 
-MEAN = "mean"
-USAGE = ("cost", "tokens", "latency")  # of the target, for one draw: dollars, tokens in and out, seconds
+COST, TOKENS, LATENCY = range(3)  # of the target, for one draw: dollars, tokens in and out, seconds
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +29,7 @@ class Scores:
     slot: Ints
     errored: Mask
     values: Floats  # the same columns as `weights`; NaN where the scorer broke
-    usage: Floats  # a column for each of `USAGE`; NaN where it is not known
+    usage: Floats  # columns `COST`, `TOKENS` and `LATENCY`; NaN where it is not known
     job: Sequence[str]  # that made it
 
     models: frozenset[str]  # those that the draws called
@@ -43,6 +42,11 @@ class Scores:
     @cached_property
     def tally(self) -> Tally:
         return self.tally_of(self.score)
+
+    @cached_property
+    def by_scorer(self) -> Tally:
+        """Every case on its first scorer, then every case on its second, and so on."""
+        return Tally.joined([self.tally_of(column) for column in self.values.T])
 
     @cached_property
     def lowest(self) -> Tally:
@@ -66,6 +70,32 @@ class Scores:
         m2 = np.bincount(case, (values - mean[case]) ** 2, cases).astype(np.float64)
         errored = np.bincount(self.case[scored & self.errored], minlength=cases)
         return Tally(n, mean, m2, errored, np.bincount(self.case[~scored], minlength=cases))
+
+    def used(self, column: int) -> Floats:
+        """Each draw's cost, tokens or latency. It is unknown of all if some answer's is."""
+        values = self.usage[:, column]
+        # An app can answer some cases without calling a model.
+        free = ~self.errored & np.isnan(self.usage[:, [COST, TOKENS]]).all(axis=1)
+        if column != LATENCY and not np.isnan(values).all():
+            values = np.where(free, 0.0, values)
+        return np.full_like(values, np.nan) if np.isnan(values[~self.errored]).any() else values
+
+    def side_by_side(self, other: "Scores", cases: Ints) -> tuple["Scores", "Scores"] | None:
+        """Both, with only the draws that one job made of a case on both. None if one of `cases` has none."""
+        jobs = {job: number for number, job in enumerate({*self.job, *other.job})}
+        ids = [side.case << 32 | np.fromiter(map(jobs.get, side.job), np.int64) for side in (self, other)]
+        paired = np.isin(ids[0], ids[1])
+        alone = other.tally.drawn == 0
+        if not (np.isin(cases, self.case[paired]) | alone[cases]).all():
+            return None
+        return self._only(paired | alone[self.case]), other._only(np.isin(ids[1], ids[0]))
+
+    def _only(self, draws: Mask) -> "Scores":
+        if draws.all():
+            return self
+        names = ("case", "slot", "errored", "values", "usage")
+        job = list(compress(self.job, draws.tolist()))
+        return replace(self, job=job, **{name: getattr(self, name)[draws] for name in names})
 
     def shared_with(self, other: "Scores") -> Mask:
         """The cases where both sides have the very same draws."""
@@ -93,30 +123,3 @@ class Scores:
         weights = self.weights[self.case]
         weighted: Floats = (values * weights).sum(axis=1) / weights.sum(axis=1)
         return weighted
-
-
-def tallies(plan: Plan, scores: Scores, cases: Mask) -> dict[str, Tally]:
-    """The tally of `mean`, each `scorer:NAME` and each `tag:NAME`, over those of `cases` that it covers.
-
-    `cost`, `tokens` and `latency` are there where they are known of every answered draw.
-    Which cases a metric covers follows from the plan alone, so every side's tally of it lines up.
-    """
-    rows = plan.candidate.rows
-    by_set, by_tag = defaultdict(list), defaultdict(list)
-    for index in np.flatnonzero(cases).tolist():
-        by_set[rows[index].scorers].append(index)
-        for tag in plan.cases[rows[index].case].tags:
-            by_tag[tag].append(index)
-    columns = [scores.tally_of(column) for column in scores.values.T]
-    by_scorer = defaultdict(list)
-    for scorer_set, indices in by_set.items():
-        for scorer, column in zip(plan.scorer_sets[scorer_set], columns, strict=False):
-            by_scorer[scorer.name].append(column.take(np.array(indices)))
-    known = np.isnan(scores.usage[~scores.errored & cases[scores.case]]).sum(axis=0) == 0
-    usage = {name: scores.tally_of(scores.usage[:, at]) for at, name in enumerate(USAGE) if known[at]}
-    return {
-        MEAN: scores.tally.take(cases),
-        **{f"scorer:{name}": Tally.joined(parts) for name, parts in by_scorer.items()},
-        **{f"tag:{tag}": scores.tally.take(np.array(indices)) for tag, indices in sorted(by_tag.items())},
-        **{name: its.take(cases & (its.n > 0)) for name, its in usage.items() if its.n[cases].any()},
-    }

@@ -67,7 +67,7 @@ def decide(
     With `may_excuse`, what the baseline fails too does not fail a candidate that is no worse.
     No case is asked for more than `rule.max_repeats` draws in all, or 40 for a critical one.
     """
-    baseline = baseline or Tally.of(np.empty((len(candidate), 0)))
+    baseline = baseline or Tally.empty(len(candidate))
     compared = baseline.n > 0
     differs, may_excuse = compared & ~shared, may_excuse and bool(compared.any())
 

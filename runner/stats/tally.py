@@ -30,6 +30,16 @@ class Tally:
         m2 = np.nansum((scores - mean[:, None]) ** 2, axis=1)
         return cls(n, mean, m2, np.zeros_like(n), scores.shape[1] - n)
 
+    @classmethod
+    def empty(cls, cases: int) -> Self:
+        none = np.zeros(cases, dtype=np.int64)
+        return cls(none, np.zeros(cases), np.zeros(cases), none)
+
+    @property
+    def overall(self) -> float | None:
+        """The mean over the cases that have a score."""
+        return float(self.mean[self.n > 0].mean()) if self.n.any() else None
+
     def __len__(self) -> int:
         return len(self.n)
 

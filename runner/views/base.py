@@ -1,6 +1,6 @@
 """What all views share."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
@@ -13,6 +13,7 @@ State = Literal["queued", "running", "done", "error", "cancelled", "over_budget"
 Verdict = Literal["pass", "fail", "inconclusive", "ungated"]
 Change = Literal["improved", "degraded", "unchanged", "newly_erroring"]
 Severity = Literal["critical", "high", "normal", "low"]
+Unit = Literal["score", "usd", "tokens", "seconds", "cases"]
 Interval = tuple[float, float]
 
 Name = Annotated[str, StringConstraints(min_length=1, max_length=300, pattern=r"^[^\x00-\x1f\x7f]+$")]
@@ -21,6 +22,22 @@ Reason = Annotated[
 ]
 Repeats = Annotated[int, Field(ge=1, le=100, strict=True)]
 Dollars = Annotated[float, Field(ge=0, le=1_000_000_000, allow_inf_nan=False, strict=True)]
+
+
+class MetricKey(NamedTuple):
+    """What a metric measures, and on which scorer, tag and class."""
+
+    measure: str = "mean"
+    scorer: str | None = None
+    tag: str | None = None
+    label: str | None = None  # the class
+
+    @property
+    def name(self) -> str:
+        """As in `mean`, `tag:refunds`, `cost` and `recall:fraud scorer:intent`."""
+        measure = f"{self.measure}:{self.label}" if self.label else self.measure
+        scope = [f"{kind}:{name}" for kind, name in (("scorer", self.scorer), ("tag", self.tag)) if name]
+        return " ".join(scope if scope and measure == "mean" else [measure, *scope])
 
 
 class View(BaseModel):

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from runner.views.base import Interval, Verdict, View
+from runner.views.base import Interval, Unit, Verdict, View
 
 
 class Changes(View):
@@ -77,6 +77,15 @@ class Quarantined(View):
     mean: float | None = None
 
 
+class Metric(View):
+    name: str = Field(description="`mean`, `scorer:NAME`, `tag:NAME`, `cost`, `tokens`, `latency` and so on")
+    unit: Unit = Field(description="Dollars, tokens and seconds are the target's, for one output")
+    value: float | None
+    baseline: float | None = None
+    delta: float | None = Field(None, description="Null for latency that was not measured side by side")
+    verdict: Verdict | None = Field(None, description="Null for a figure that does not gate")
+
+
 class Measured(View):
     mean: float
     stderr: float
@@ -90,6 +99,7 @@ class Measured(View):
     cut_off_draws: int = Field(0, description="Outputs that ended at the token limit")
     scorers: dict[str, float]
     tags: dict[str, float]
+    metrics: list[Metric] = Field([], description="The mean, every scorer and tag, cost, tokens and latency")
     instrument: Instrument
     epoch: int
     builds: dict[str, str] = Field(description="The model names that replies reported")

@@ -25,6 +25,9 @@ def test_a_drop_fails_and_the_diff_shows_it(app):
     assert result["verdict"] == "fail"
     assert result["changes"] == {"improved": 0, "degraded": 6, "unchanged": 14, "newly_erroring": 0}
     assert (result["baseline"]["sha"], result["baseline"]["delta"]) == (base, pytest.approx(-0.15))
+    metrics = {each["name"]: (each["value"], each["baseline"]) for each in result["metrics"]}
+    assert (metrics["scorer:contains"], metrics["scorer:helpful"]) == ((0.7, 1), (1, 1))
+    assert metrics["cost"] > metrics["cost"][::-1] > (0, 0)
     page = app.diff(result, limit=2)
     assert (page["changes"], page["total"], page["next_offset"]) == (result["changes"], 6, 2)
     worst = page["cases"][0]

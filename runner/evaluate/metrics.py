@@ -1,0 +1,159 @@
+"""Each metric of a side, as a tally whose case means average to the metric's value.
+
+A metric that is no plain mean is linearised (the delta method), so that its noise is read like any other's.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from runner.evaluate.scores import COST, LATENCY, TOKENS, Scores
+from runner.plan.model import Plan
+from runner.stats import changes
+from runner.stats.distributions import Floats, Ints, Mask
+from runner.stats.tally import Tally
+from runner.views.base import MetricKey, Unit
+from runner.views.results import Metric
+
+MEAN = MetricKey()
+
+
+class Subject(NamedTuple):
+    """What a metric is taken over."""
+
+    key: MetricKey
+    cases: Ints
+    columns: Ints | None  # where each case has the key's scorer
+    scores: Scores
+    before: Scores | None  # the baseline, where `scores` are the candidate's
+
+
+def _score(of: Subject) -> Tally:
+    if of.columns is None:
+        return of.scores.tally.take(of.cases)
+    return of.scores.by_scorer.take(of.columns * len(of.scores.rows) + of.cases)
+
+
+def _usage(column: int) -> Callable[[Subject], Tally]:
+    return lambda of: of.scores.tally_of(of.scores.used(column)).take(of.cases)
+
+
+def _latency_p95(of: Subject) -> Tally:
+    seconds = of.scores.used(LATENCY)
+    weights = _weights(of, seconds)
+    if weights.any():
+        known, shares = weights > 0, [0.925, 0.95, 0.975]
+        low, p95, high = np.quantile(seconds[known], shares, weights=weights[known], method="inverted_cdf")
+        over = (seconds > p95) - np.average(seconds > p95, weights=weights)
+        seconds = np.where(known, p95 + over * (high - low) / (shares[2] - shares[0]), np.nan)
+    return of.scores.tally_of(seconds).take(of.cases)
+
+
+def _degraded(of: Subject) -> Tally:
+    """Each degraded case stands for all, so that the mean is their count."""
+    if of.before is None:
+        return Tally.empty(len(of.cases))
+    after, before = _score(of), _score(of._replace(scores=of.before))
+    found = changes.classify(after, before, of.scores.shared_with(of.before)[of.cases])
+    return Tally(after.n, (found == changes.DEGRADED) * float(len(after)), 0 * after.m2, after.errored)
+
+
+def _weights(of: Subject, values: Floats) -> Floats:
+    """Of each draw, so that every case counts once however many draws it has."""
+    case = of.scores.case
+    counted = np.isin(case, of.cases) & ~np.isnan(values)
+    weights: Floats = counted / np.maximum(np.bincount(case, counted)[case], 1)
+    return weights
+
+
+class Measure(NamedTuple):
+    tally: Callable[[Subject], Tally]
+    unit: Unit = "score"
+    always: bool = False  # shown with no rule
+
+
+MEASURES = {
+    "mean": Measure(_score),
+    "cost": Measure(_usage(COST), "usd", always=True),
+    "tokens": Measure(_usage(TOKENS), "tokens", always=True),
+    "latency": Measure(_usage(LATENCY), "seconds", always=True),
+    "latency_p95": Measure(_latency_p95, "seconds", always=True),
+    "degraded": Measure(_degraded, "cases"),
+}
+
+
+class Tallied(NamedTuple):
+    """A metric on both sides. A case that a side has no figure for has an `n` of 0."""
+
+    key: MetricKey
+    cases: Ints
+    candidate: Tally
+    baseline: Tally
+    comparable: bool  # False for latency that was not measured side by side
+
+    def view(self) -> Metric:
+        after, before = self.candidate, self.baseline
+        both = (after.n > 0) & (before.n > 0) & self.comparable
+        return Metric(
+            name=self.key.name,
+            unit=MEASURES[self.key.measure].unit,
+            value=after.overall,
+            baseline=before.overall,
+            delta=float((after.mean - before.mean)[both].mean()) if both.any() else None,
+        )
+
+
+class Metrics:
+    """A plan's metrics on some of its cases. Which cases each covers follows from the plan alone."""
+
+    def __init__(self, plan: Plan, cases: Mask) -> None:
+        self._cases, rows = np.flatnonzero(cases), plan.candidate.rows
+        by_set, by_tag = defaultdict(list), defaultdict(list)
+        for index in self._cases.tolist():
+            by_set[rows[index].scorers].append(index)
+            for tag in plan.cases[rows[index].case].tags:
+                by_tag[tag].append(index)
+        by_scorer = defaultdict(list)
+        for scorer_set, indices in by_set.items():
+            for column, scorer in enumerate(plan.scorer_sets[scorer_set]):
+                by_scorer[scorer.name].append([indices, [column] * len(indices)])
+        self.scorers = {name: np.hstack(parts) for name, parts in by_scorer.items()}
+        self.tags = {tag: np.array(indices) for tag, indices in sorted(by_tag.items())}
+        self.keys = [
+            MEAN,
+            *(MetricKey(scorer=name) for name in self.scorers),
+            *(MetricKey(tag=tag) for tag in self.tags),
+            *(MetricKey(name) for name, measure in MEASURES.items() if measure.always),
+        ]
+
+    def tallied(self, scores: Scores, baseline: Scores | None = None) -> list[Tallied]:
+        paired = baseline and scores.side_by_side(baseline, self._cases)
+        found = []
+        for key in self.keys:
+            measure, (cases, columns) = MEASURES[key.measure], self._covered(key)
+            timed = measure.unit == "seconds"
+            after, before = paired if paired and timed else (scores, baseline)
+            own = measure.tally(Subject(key, cases, columns, after, before))
+            other = measure.tally(Subject(key, cases, columns, before, None)) if before else None
+            found.append(Tallied(key, cases, own, other or Tally.empty(len(own)), bool(paired) or not timed))
+        return found
+
+    def _covered(self, key: MetricKey) -> tuple[Ints, Ints | None]:
+        none = np.zeros((2, 0), dtype=np.int64)
+        tagged = self.tags.get(key.tag, none[0]) if key.tag else self._cases
+        if key.scorer is None:
+            return tagged, None
+        cases, columns = self.scorers.get(key.scorer, none)
+        kept = np.isin(cases, tagged) if key.tag else slice(None)
+        return cases[kept], columns[kept]
+
+
+def views(tallied: Iterable[Tallied]) -> list[Metric]:
+    """Those that have a value."""
+    return [each.view() for each in tallied if each.candidate.n.any()]
+
+
+def metrics_of(plan: Plan, cases: Mask, scores: Scores, baseline: Scores | None = None) -> list[Metric]:
+    return views(Metrics(plan, cases).tallied(scores, baseline))
