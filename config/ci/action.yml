@@ -11,7 +11,7 @@ inputs:
   data-dir:
     description: With no service, the folder of the ledger. It must outlive the job
   suite:
-    description: The suite file
+    description: The suite file. For several, one path or glob on each line
     default: fairdraw.yaml
   repeats:
     description: Repeats of every case, if more than the suite asks for
@@ -59,6 +59,10 @@ runs:
         pause=$(od -An -N16 -tx1 /dev/urandom | tr -d ' ')
         echo "::stop-commands::$pause"
         trap 'echo "::$pause::"' EXIT
-        "$RUNNER_TEMP/fairdraw-venv/bin/fairdraw" run --suite "$SUITE" \
+        suites=()
+        while read -r suite; do
+          [ -z "$suite" ] || suites+=(--suite "$suite")
+        done <<< "$SUITE"
+        "$RUNNER_TEMP/fairdraw-venv/bin/fairdraw" run "${suites[@]}" \
           ${REPO:+--repo "$REPO"} ${DATA_DIR:+--data-dir "$DATA_DIR"} ${REPEATS:+-k "$REPEATS"} \
           --markdown "$reports/report.md" --html "$reports/report.html" --junit "$reports/junit.xml"

@@ -54,6 +54,7 @@ jobs:
       - uses: OWNER/fairdraw/config/ci@COMMIT
         with:
           data-dir: ${{ runner.temp }}/fairdraw-ledger
+          # suite: evals/*.yaml  # several suites, in one check and one comment
         env:
           OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}
 

@@ -22,6 +22,7 @@ jobs:
         with:
           url: ${{ vars.FAIRDRAW_URL }}
           token: ${{ secrets.FAIRDRAW_TOKEN }}
+          # suite: evals/*.yaml  # several suites, in one check and one comment
 
       - if: ${{ !cancelled() && steps.fairdraw.outputs.reports }}
         uses: actions/upload-artifact@v5

@@ -10,13 +10,14 @@ evals:
     - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
   variables:
     GIT_STRATEGY: none # the service fetches the commit itself
+    FAIRDRAW_SUITE: fairdraw.yaml # or a glob, such as evals/*.yaml, for several suites in one check
   before_script:
     - venv=$(mktemp -d)
     - python3 -I -m venv "$venv"
     - '"$venv/bin/pip" install --quiet "$FAIRDRAW_SOURCE"'
     - PATH="$venv/bin:$PATH"
   script:
-    - fairdraw run --url "$FAIRDRAW_URL" --junit fairdraw.xml --html fairdraw.html
+    - fairdraw run --url "$FAIRDRAW_URL" --suite "$FAIRDRAW_SUITE" --junit fairdraw.xml --html fairdraw.html
   artifacts:
     when: always
     expose_as: fairdraw report

@@ -23,6 +23,7 @@ from runner.errors import Forbidden, NotFound
 from runner.jobs import decisions, post
 from runner.ledger import tokens
 from runner.ledger.export import export_page
+from runner.plan.globs import find_suites
 from runner.queries import jobs
 from runner.queries import suite as suites
 from runner.queries.cases import case_detail, case_groups, job_diff
@@ -40,6 +41,7 @@ from runner.views.requests import (
     ReasonRequest,
     ReferenceRequest,
     SuiteAt,
+    SuitesAt,
     WhatIfRequest,
 )
 from runner.views.suites import (
@@ -50,11 +52,13 @@ from runner.views.suites import (
     QuarantineReport,
     Reference,
     SpendToday,
+    SuiteFiles,
     SuiteList,
     SuiteOverview,
     WhatIf,
 )
 from runner.views.tokens import NewToken, Principal, Token, TokenList, TokenRequest
+from runner.views.trials import TrialRequest
 
 
 @dataclass(slots=True)
@@ -88,6 +92,14 @@ def post_job(call: Call, request: JobRequest) -> Job:
 
 def post_calibration(call: Call, request: CalibrationRequest) -> Job:
     return _posted(call, post.post_calibration(call.service, request, admin=call.admin))
+
+
+def post_trial(call: Call, request: TrialRequest) -> Job:
+    return _posted(call, post.post_trial(call.service, request, admin=call.admin))
+
+
+def suite_files(call: Call, request: SuitesAt) -> SuiteFiles:
+    return SuiteFiles(suites=find_suites(call.service, request))
 
 
 def check(call: Call, request: JobRequest) -> Estimate:

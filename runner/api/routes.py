@@ -79,6 +79,8 @@ ROUTES = (
     Route("GET", "/v1/jobs/{id}/groups", ANYONE, h.groups, "Group the cases that got worse"),
     Route("GET", "/v1/jobs/{id}/edits", ANYONE, h.edits, "Get what the commit changed"),
     Route("POST", "/v1/jobs/{id}/override", ADMIN, h.override, "Let a commit through despite its verdict"),
+    Route("POST", "/v1/trials", CI, h.post_trial, "Start a job that never gates", "remote", max_body=1 << 20),
+    Route("POST", "/v1/suite-files", ANYONE, h.suite_files, "Find the suites that globs name", "remote"),
     Route("POST", "/v1/check", ANYONE, h.check, "Validate a job and estimate its cost", "remote"),
     Route(
         "POST",

@@ -21,7 +21,7 @@ Render = Callable[[int], str]
 
 
 def publish(context: CiContext, render: Render, key: str, environ: Mapping[str, str]) -> list[str]:
-    """Write the step summary and the comment for the suite `key`, and return warnings.
+    """Write the step summary and the comment for the suites that `key` names, and return warnings.
 
     `render(limit)` gives Markdown of at most `limit` characters. Nothing is raised: a report that
     cannot be shown must not change the exit code.
@@ -65,7 +65,7 @@ class _Thread:
 
 
 def _comment(context: CiContext, render: Render, key: str, environ: Mapping[str, str]) -> None:
-    """One for each suite, updated in place."""
+    """One for each key, updated in place."""
     if context.number is None:
         return
     variable = _TOKENS[context.system]

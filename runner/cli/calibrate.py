@@ -51,7 +51,7 @@ def calibrate(
     if len(rows) < len(cases):
         say(f"Left out {len(cases) - len(rows):,} of {len(cases):,} rows, which have no label or no output.")
     job = client.post("/v1/calibrations", **client.at(rev, suite), rows=rows, **request)
-    return conclude(client, job, files)
+    return conclude(client, [job], files)
 
 
 def _column(file: Path, columns: list[str], option: str, name: str) -> str:

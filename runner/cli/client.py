@@ -3,13 +3,15 @@
 import os
 import subprocess
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from runner.ci.context import detect
 
 Json = dict[str, Any]
 ShowProgress = Callable[[Json], None]
+
+_CASES_A_PAGE = 500
 
 
 class Client(ABC):
@@ -55,6 +57,15 @@ def given(values: Json) -> Json:
 
 def is_over(job: Json) -> bool:
     return job["state"] not in ("queued", "running")
+
+
+def every_case(client: Client, job: str) -> Iterator[Json]:
+    """In the order of the job's diff."""
+    offset = 0
+    while offset is not None:
+        page = client.get("/v1/jobs/{id}/diff", job, show="all", offset=offset, limit=_CASES_A_PAGE)
+        yield from page["cases"]
+        offset = page["next_offset"]
 
 
 def git_says(*arguments: str) -> str | None:

@@ -19,7 +19,7 @@ def override(client: Client, job: str, reason: str) -> None:
 
     The verdict stands, with your name and reason beside it, and the commit's `run` then exits with 0.
     """
-    present(client, client.post("/v1/jobs/{id}/override", job, reason=reason), {})
+    present(client, [client.post("/v1/jobs/{id}/override", job, reason=reason)], {})
 
 
 @cli.group()

@@ -1,7 +1,7 @@
 """The API's replies, as a terminal and the report files show them."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,11 +12,11 @@ from rich.cells import cell_len, set_cell_size
 
 from runner.ci.context import CiContext
 from runner.ci.views import FlipRate
-from runner.cli.client import Client, Json
+from runner.cli.client import Client, Json, every_case
 from runner.reports import terminal
 from runner.reports.junit import to_junit
-from runner.reports.markdown import to_markdown
 from runner.reports.model import DIFF_LIMIT, build_report, diff_filter
+from runner.reports.several import joined_junit, joined_markdown, with_overview
 from runner.reports.text import one_line, plain
 from runner.reports.wording import can_miss, count, dollars, moment, percent, score, short, signed, words
 from runner.views.jobs import CaseDetail, CaseDiff, Diff, Job, JobList
@@ -32,7 +32,7 @@ from runner.views.suites import (
 from runner.views.tokens import NewToken, Token, TokenList
 
 _CELL_LENGTH = 80
-_CASES_A_PAGE = 500
+_DISAGREEMENTS_PRINTED = 3
 
 
 def show(view: str, document: Json) -> None:
@@ -41,36 +41,50 @@ def show(view: str, document: Json) -> None:
 
 
 def report(
-    client: Client, document: Json, files: Mapping[str, Path], ci: CiContext | None, *, printed: bool
+    client: Client,
+    documents: Sequence[Json],
+    files: Mapping[str, Path],
+    comment: tuple[CiContext, str] | None,
+    *,
+    printed: bool,
 ) -> None:
-    job, diff = Job.model_validate(document), None
-    if which := diff_filter(job):
-        diff = Diff.model_validate(client.get("/v1/jobs/{id}/diff", job.id, show=which, limit=DIFF_LIMIT))
-    built = build_report(job, diff, client.link(job.id))
+    jobs = list(map(Job.model_validate, documents))
+    names = [job.name for job in jobs]
+    for job in jobs:
+        job.name = job.suite if names.count(job.name) > 1 else job.name
+    own = [build_report(job, _diff(client, job), client.link(job.id)) for job in jobs]
+    reports = with_overview(own)
     if path := files.get("markdown"):
-        path.write_text(to_markdown(built), "utf-8")
+        path.write_text(joined_markdown(reports), "utf-8")
     if path := files.get("junit"):
-        path.write_text(to_junit(built, _every_case(client, job) if diff else ()), "utf-8")
+        path.write_text(joined_junit([to_junit(each, _cases(client, each.job)) for each in own]), "utf-8")
     if path := files.get("html"):
         from runner.reports.html import to_html  # 25 ms
 
-        path.write_text(to_html(built), "utf-8")
-    if ci:
+        path.write_text(to_html(*reports), "utf-8")
+    if comment:
         from runner.ci.publish import publish  # 130 ms
 
-        for warning in publish(ci, partial(to_markdown, built), job.suite, os.environ):
+        context, key = comment
+        for warning in publish(context, partial(joined_markdown, reports), key, os.environ):
             click.echo(plain(f"fairdraw: {warning}"), err=True)
-    if printed:
-        terminal.print_report(built)
+    if jobs[0].kind == "comparison":  # more cases would push its table off the screen
+        del jobs[0].outputs[_DISAGREEMENTS_PRINTED:]
+        reports = [build_report(jobs[0], None, own[0].link)]
+    # A terminal ends with what matters most.
+    for place, each in enumerate(reversed(reports) if printed else ()):
+        click.echo("\n" * bool(place), nl=False)
+        terminal.print_report(each)
 
 
-def _every_case(client: Client, job: Job) -> Iterator[CaseDiff]:
-    offset: int | None = 0
-    while offset is not None:
-        reply = client.get("/v1/jobs/{id}/diff", job.id, show="all", offset=offset, limit=_CASES_A_PAGE)
-        page = Diff.model_validate(reply)
-        yield from page.cases
-        offset = page.next_offset
+def _diff(client: Client, job: Job) -> Diff | None:
+    if which := diff_filter(job):
+        return Diff.model_validate(client.get("/v1/jobs/{id}/diff", job.id, show=which, limit=DIFF_LIMIT))
+    return None
+
+
+def _cases(client: Client, job: Job) -> Iterable[CaseDiff]:
+    return map(CaseDiff.model_validate, every_case(client, job.id)) if diff_filter(job) else ()
 
 
 def _estimate(found: Estimate) -> None:

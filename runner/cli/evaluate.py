@@ -1,6 +1,7 @@
 """Commands that start and stop jobs."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import click
@@ -9,28 +10,41 @@ from runner.ci.context import detect
 from runner.cli import options
 from runner.cli.client import Client, pull_request
 from runner.cli.options import cli
-from runner.cli.output import ReportFiles, conclude, emit
+from runner.cli.output import Comment, ReportFiles, conclude, emit
 
 
 @cli.command()
 @options.revision
 @options.repeats
-@options.suite
+@click.option(
+    "--suite",
+    "suites",
+    multiple=True,
+    metavar="FILE",
+    help="The suite. Repeat it, or give a glob in quotes, for several.  [default: fairdraw.yaml]",
+)
 @options.budget
 @click.option("--pr", metavar="NAME", help="The pull request.  [default: from CI, else the branch]")
 @click.option("--ephemeral", is_flag=True, help="Throw the ledger away. The verdict is then not final.")
 @options.with_repo_client
 @options.with_report_files
 def run(
-    client: Client, rev: str | None, suite: str | None, pr: str | None, files: ReportFiles, **request: Any
+    client: Client, rev: str | None, suites: Sequence[str], pr: str | None, files: ReportFiles, **request: Any
 ) -> int:
     """Evaluate a commit or the working tree, and wait.
 
     REV defaults to the working tree; with --url, to HEAD; in GitHub Actions or GitLab CI, to the commit
     under test.
     """
-    job = client.post("/v1/jobs", **client.at(rev, suite), pr=pr or pull_request(rev), **request)
-    return conclude(client, job, files, detect(os.environ))
+    named = list(dict.fromkeys(client.suite(each) for each in suites or [""]))
+    at, paths = {"repo": client.repo(), "sha": client.revision(rev)}, named
+    if named[1:] or any(wildcard in named[0] for wildcard in "*?["):
+        paths = client.post("/v1/suite-files", **at, suites=named)["suites"]
+    request |= {"pr": pr or pull_request(rev)}
+    jobs = [client.post("/v1/jobs", **at, suite=path, **request) for path in paths]
+    # The comment goes by what was typed, so that it stays one when a glob finds another suite.
+    context = detect(os.environ)
+    return conclude(client, jobs, files, Comment(context, "\n".join(sorted(named))) if context else None)
 
 
 @cli.command("noise-floor")
@@ -45,7 +59,7 @@ def noise_floor(
 ) -> int:
     """Measure the noise, with fresh draws."""
     job = client.post("/v1/jobs", kind="noise_floor", **client.at(rev, suite), **request)
-    return conclude(client, job, files)
+    return conclude(client, [job], files)
 
 
 @cli.command()
@@ -61,7 +75,7 @@ def rescore(client: Client, rev: str | None, suite: str | None, files: ReportFil
     It makes no target call. With no REV, it tries the working tree's scorers before they are committed.
     """
     job = client.post("/v1/jobs", kind="rescore", **client.at(rev, suite), **request)
-    return conclude(client, job, files)
+    return conclude(client, [job], files)
 
 
 @cli.command()

@@ -36,7 +36,7 @@ def jobs(client: Client, only: str | None, suite: str | None, **query: Any) -> N
 def show(client: Client, job: str, case: str | None, files: ReportFiles) -> None:
     """Show a job's report, or one case in full."""
     if case is None:
-        present(client, client.get("/v1/jobs/{id}", job), files)
+        present(client, [client.get("/v1/jobs/{id}", job)], files)
         return
     if files:
         raise BadInput("report files cover a whole job; leave out the case")

@@ -3,7 +3,7 @@
 import asyncio
 import getpass
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
 
@@ -14,8 +14,10 @@ from runner.ci.context import detect
 from runner.cli.client import Client, Json, ShowProgress, is_over
 from runner.cli.output import say
 from runner.errors import BadInput, FairdrawError
+from runner.git.trees import WorkingTree
 from runner.service import Service
 from runner.settings import Settings
+from runner.suites.load import load_suite
 from runner.suites.suite import SuiteMissing
 from runner.views.base import DEFAULT_SUITE, LOCAL_REPO, WORKING_TREE
 from runner.views.tokens import Principal
@@ -103,6 +105,13 @@ class LocalClient(Client):
     def link(self, job: str) -> str | None:
         public = self._settings.public_url
         return f"{public.rstrip('/')}/jobs/{job}" if public else None
+
+    def project_files(self, suite: str) -> set[Path]:
+        """All that the suite's outputs can depend on. Git may ignore the suite's own files."""
+        tree, names = WorkingTree(self.service().root), {suite}
+        with suppress(BadInput):
+            names |= load_suite(tree, suite).own_files
+        return {tree.root / name for name in names | tree.files.keys()}
 
     def _suite_above(self, missing: str | None) -> Path | None:
         """Named and never used: a commit that removes one suite must not be gated by another."""

@@ -17,7 +17,7 @@ from collections.abc import Sequence
 
 import click
 
-from runner.cli import calibrate, decide, evaluate, export, inspect, operate, start  # noqa: F401 (commands)
+from runner.cli import calibrate, decide, evaluate, export, inspect, operate, start, trials  # noqa: F401
 from runner.cli.options import cli
 from runner.cli.output import NO_RESULT, print_json, say
 from runner.errors import FairdrawError

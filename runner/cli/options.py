@@ -15,10 +15,12 @@ from runner.cli.output import JSON_MODE, say
 from runner.errors import BadInput
 
 if TYPE_CHECKING:
+    from runner.cli.local import LocalClient
     from runner.settings import Settings
 
 Command = Callable[..., Any]
 FILE = click.Path(dir_okay=False, path_type=Path)
+_CHECKOUT = "fairdraw.checkout"
 _REPORTS = {"html": "an HTML", "junit": "a JUnit", "markdown": "a Markdown"}
 
 
@@ -105,18 +107,30 @@ def with_client(command: Command) -> Command:
         if not (url or config or data_dir or ephemeral):
             url = os.environ.get("FAIRDRAW_URL")
         with ExitStack() as closing:
+
+            @functools.cache
+            def local(repo: str | None) -> Client:
+                from runner.cli.local import LocalClient
+
+                return LocalClient(_settings(config, data_dir), repo, ephemeral, closing)
+
+            click.get_current_context().meta[_CHECKOUT] = functools.partial(local, None)
             client: Client
             if url:
                 from runner.cli.remote import RemoteClient
 
                 client = RemoteClient(url, os.environ.get("FAIRDRAW_TOKEN"), repo)
             else:
-                from runner.cli.local import LocalClient
-
-                client = LocalClient(_settings(config, data_dir), repo, ephemeral, closing)
+                client = local(repo)
             return command(client, **options)
 
     return json_mode(_url(_config(_data_dir(run))))
+
+
+def checkout_client() -> "LocalClient":
+    """Inside a command that has a client: the one for the working tree, whatever --url and --repo say."""
+    client: LocalClient = click.get_current_context().meta[_CHECKOUT]()
+    return client
 
 
 def with_repo_client(command: Command) -> Command:

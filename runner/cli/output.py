@@ -3,8 +3,9 @@
 import json
 import sys
 import time
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
@@ -17,8 +18,16 @@ NO_RESULT = 2
 ReportFiles = dict[str, Path]  # by format
 
 _EXIT_CODES = {"fail": 1, "inconclusive": 3}
+_GRAVEST_FIRST = (1, 2, 3, 0)
 _BAR_WIDTH = 24
 _LOG_LINE_SECONDS = 10
+
+
+class Comment(NamedTuple):
+    """Where CI shows a report. A later report with the same key replaces it."""
+
+    context: CiContext
+    key: str
 
 
 def json_mode() -> bool:
@@ -40,27 +49,41 @@ def emit(document: Json, view: str) -> None:
         display.show(view, document)
 
 
-def present(client: Client, job: Json, files: ReportFiles, ci: CiContext | None = None) -> None:
-    """Give a job's report in each form that was asked for."""
-    if ci or files or not json_mode():
+def present(client: Client, jobs: Sequence[Json], files: ReportFiles, comment: Comment | None = None) -> None:
+    """Give the jobs' one report in each form that was asked for."""
+    if comment or files or not json_mode():
         from runner.cli import display
 
-        display.report(client, job, files, ci, printed=not json_mode())
+        display.report(client, sorted(jobs, key=_gravity), files, comment, printed=not json_mode())
     if json_mode():
-        print_json(job)
+        print_json({"jobs": jobs} if jobs[1:] else _with_variants(jobs[0]))
 
 
-def conclude(client: Client, job: Json, files: ReportFiles, ci: CiContext | None = None) -> int:
+def _with_variants(job: Json) -> Json:
+    return job | {"variants": job["result"]["variants"]} if "variants" in (job["result"] or ()) else job
+
+
+def conclude(client: Client, jobs: Sequence[Json], files: ReportFiles, comment: Comment | None = None) -> int:
     """Wait, report, and give the exit code."""
-    if job["state"] == "done" and job["calls"]:
-        say(f"Job {job['id']} had already ended. Its calls and cost are from then; this run adds none.")
-    job = finished(client, job)
-    present(client, job, files, ci)
-    if job["error"] and json_mode():
-        say(f"fairdraw: {job['error']}")
+    for job in jobs:
+        if job["state"] == "done" and job["calls"]:
+            say(f"Job {job['id']} had already ended. Its calls and cost are from then; this run adds none.")
+    jobs = [finished(client, job) for job in jobs]
+    present(client, jobs, files, comment)
+    for job in jobs:
+        if job["error"] and json_mode():
+            say(f"fairdraw: {job['error']}")
+    return _exit_code(min(jobs, key=_gravity))
+
+
+def _exit_code(job: Json) -> int:
     if job["state"] != "done":
         return NO_RESULT
     return 0 if job["result"].get("override") else _EXIT_CODES.get(job["result"].get("verdict"), 0)
+
+
+def _gravity(job: Json) -> int:
+    return _GRAVEST_FIRST.index(_exit_code(job))
 
 
 def say(message: str) -> None:

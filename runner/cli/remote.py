@@ -16,7 +16,14 @@ from runner.http import NotSent, Transient, send
 _FIRST_CONTACT_SECONDS = 10  # a wrong address should not take minutes to show
 _OUTAGE_SECONDS = 120
 _REPLY_SECONDS = 600  # a first post clones the repository
-_REPEATABLE = ("/v1/jobs", "/v1/check", "/v1/calibrations", "/v1/jobs/{id}/cancel")
+_REPEATABLE = (
+    "/v1/jobs",
+    "/v1/trials",
+    "/v1/check",
+    "/v1/suite-files",
+    "/v1/calibrations",
+    "/v1/jobs/{id}/cancel",
+)
 
 
 class RemoteClient(Client):

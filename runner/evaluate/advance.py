@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from runner.evaluate import calibration, evaluation, floor, rescore
+from runner.evaluate import calibration, evaluation, floor, rescore, trial
 from runner.evaluate.state import MOST_UNSCORED, Conclusion, Need, NoResult, State
 from runner.plan.model import CANDIDATE
 from runner.views.base import Kind
@@ -14,6 +14,8 @@ _KINDS: dict[Kind, Callable[[State], list[Need] | Conclusion]] = {
     "noise_floor": floor.advance,
     "rescore": rescore.advance,
     "calibration": calibration.advance,
+    "trial": trial.advance,
+    "comparison": trial.advance,
 }
 
 
@@ -27,9 +29,12 @@ def advance(state: State) -> list[Need] | Conclusion:
         )
     if state.run.rounds > _MOST_ROUNDS:
         raise NoResult(f"the job did not settle in {_MOST_ROUNDS} rounds; post again to go on")
+    if state.missing and state.plan.variants:
+        return trial.in_turns(state.missing, state.plan.repeats)
     if state.missing:
         return floor.repeat_by_repeat(state.missing) if state.plan.kind == "noise_floor" else state.missing
-    _require_scores(state)
+    if not state.plan.variants:  # a trial shows a broken scorer's error beside each output
+        _require_scores(state)
     return _KINDS[state.plan.kind](state)
 
 

@@ -102,7 +102,7 @@ class Measures:
             cases=len(self.cases),
             errored_draws=int(self.tally.errored.sum()),
             unscored_draws=int(state.candidate.unscored[state.counted].sum()),
-            cut_off_draws=state.outputs.cut_off,
+            cut_off_draws=state.outputs.cut_off[CANDIDATE],
             discarded_draws=state.discarded,
             scorers={name: means[MetricKey(scorer=name)] or 0.0 for name in self.metrics.scorers},
             tags={tag: means[MetricKey(tag=tag)] or 0.0 for tag in self.metrics.tags},

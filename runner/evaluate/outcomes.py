@@ -25,14 +25,14 @@ _PASSING = 0.5
 
 def outcomes_of(plan: Plan, before: Scores | None, after: Scores) -> list[Outcome]:
     """All are `unchanged` so far."""
-    old, new = _figures(before) if before else {}, _figures(after)
+    old, new = figures_of(before) if before else {}, figures_of(after)
     return [
         Outcome(case, info.label, info.severity, info.quarantined, info.listed, old.get(case), new.get(case))
         for case, info in plan.cases.items()
     ]
 
 
-def _figures(scores: Scores) -> dict[str, CaseFigures]:
+def figures_of(scores: Scores) -> dict[str, CaseFigures]:
     tally = scores.tally
     columns = (scores.last, tally.n, tally.mean, tally.m2, tally.errored, scores.unscored)
     return {

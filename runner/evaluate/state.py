@@ -69,7 +69,7 @@ class History:
 class OutputFacts:
     """What is known of the outputs apart from their scores."""
 
-    cut_off: int = 0
+    cut_off: Mapping[Role, int] = field(default_factory=dict)  # of the candidate, or of each variant
     any_text: bool = True
     any_whole: bool = True  # neither empty nor cut off
     unscored_examples: Mapping[Role, str] = field(default_factory=dict)
@@ -125,7 +125,8 @@ class State:
 
     @property
     def drawn_sides(self) -> list[Role]:
-        return [role for role in (CANDIDATE, self.baseline, REFERENCE) if role and role in self.plan.sides]
+        roles = self.plan.variants or (CANDIDATE, self.baseline, REFERENCE)
+        return [role for role in roles if role and role in self.plan.sides]
 
     @property
     def own_cases(self) -> dict[Role, Mask]:
@@ -165,7 +166,8 @@ class State:
     def too_many_unscored(self, role: Role) -> bool:
         scores = self.scores[role]
         unscored, total = scores.unscored[self.counted].sum(), scores.tally.drawn[self.counted].sum()
-        return bool(unscored > max(1, MOST_UNSCORED * total) or unscored == total > 0)
+        allowed = 0 if self.plan.variants else max(1, MOST_UNSCORED * total)
+        return bool(unscored > allowed or unscored == total > 0)
 
     def needs(self, roles: Iterable[Role], want: int) -> list[Need]:
         found: dict[tuple[str, tuple[str, ...]], Need] = {}

@@ -185,11 +185,16 @@ def _last_reference(tx: Transaction, job: StoredJob, sha: str | None) -> Referen
     return None
 
 
-def _output_facts(tx: Transaction, state: State, window: Window) -> OutputFacts:
-    scores, rows = state.candidate, state.plan.candidate.rows
+def _counted_slots(state: State, role: Role) -> list[tuple[str, int]]:
+    scores, rows = state.scores[role], state.plan.sides[role].rows
     counted = state.counted[scores.case] & ~np.isnan(scores.score)
     pairs = zip(scores.case[counted].tolist(), scores.slot[counted].tolist(), strict=True)
-    slots = [(rows[case].key, slot) for case, slot in pairs]
+    return [(rows[case].key, slot) for case, slot in pairs]
+
+
+def _output_facts(tx: Transaction, state: State, window: Window) -> OutputFacts:
+    by_role = {role: _counted_slots(state, role) for role in state.plan.variants or [CANDIDATE]}
+    slots = by_role[CANDIDATE]
     any_text = any_whole = False
     for part in [slots[:1], *chunks(slots[1:], _OUTPUTS_A_READ)]:  # the first nearly always settles it
         found = draws.outputs(tx, part)
@@ -202,7 +207,7 @@ def _output_facts(tx: Transaction, state: State, window: Window) -> OutputFacts:
             break
     unscored = [role for role in state.drawn_sides if state.scores[role].unscored[state.counted].any()]
     return OutputFacts(
-        cut_off=draws.count_cut_off(tx, slots),
+        cut_off={role: draws.count_cut_off(tx, its) for role, its in by_role.items()},
         any_text=any_text,
         any_whole=any_whole,
         unscored_examples={role: _unscored_example(tx, state, state.scores[role]) for role in unscored},

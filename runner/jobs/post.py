@@ -21,9 +21,11 @@ from runner.plan.commits import Revision
 from runner.plan.kinds import output_of, plan_calibration, plan_job, repeats_of
 from runner.plan.model import BASELINE, CALIBRATION_SAMPLES, CANDIDATE, REFERENCE, Plan, Role
 from runner.plan.planner import Planner
+from runner.plan.trials import plan_trial
 from runner.service import Service
 from runner.views.requests import CalibrationRequest, JobRequest
 from runner.views.stored import Summary
+from runner.views.trials import TrialRequest
 from workers.ledger import DrawRow
 
 _posting: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
@@ -70,6 +72,13 @@ def post_job(
     identity = key_of(request.kind, request.repo, revision.path, pr, content)
     budget = planner.budget(request.budget_usd, admin=admin)
     return _submit(_Post(planner, identity, budget, make_plan, pr, bool(tick)))
+
+
+def post_trial(service: Service, request: TrialRequest, *, admin: bool) -> Posted:
+    planner = Planner(service, request)
+    plan = plan_trial(planner, request)
+    identity = key_of(plan.kind, request.repo, planner.revision.path, digest(plans.dump(plan)))
+    return _submit(_Post(planner, identity, planner.budget(request.budget_usd, admin=admin), lambda: plan))
 
 
 def post_calibration(service: Service, request: CalibrationRequest, *, admin: bool) -> Posted:
@@ -179,7 +188,7 @@ def _new_row(posting: _Post, plan: Plan) -> jobs.NewJob:
 
 def _kept(plan: Plan, revision: Revision) -> set[str]:
     """The keys whose outputs later jobs will compare with."""
-    names: list[Role] = [BASELINE, REFERENCE]
+    names: list[Role] = [BASELINE, REFERENCE, *plan.variants]
     if plan.kind != "evaluate" or (revision.on_trusted and not revision.working_tree):
         names.append(CANDIDATE)
     return {row.key for name in names if name in plan.sides for row in plan.sides[name].rows}

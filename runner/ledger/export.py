@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from runner.ledger import builds, schema
 from runner.ledger.database import Database, Transaction, storable
 from runner.ledger.draws import outputs
+from runner.views.base import TRIALS
 from runner.views.suites import ExportedDraw, ExportedScore, ExportPage
 
 _KEYS = 200
@@ -20,8 +21,9 @@ _j, _c = schema.jobs.c, schema.counted.c
 
 def export_page(db: Database, repo: str, suite: str, after: str | None = None) -> ExportPage:
     with db.read() as tx:
+        of_trial = sa.exists().where(_d.key == _r.key, _j.id == _d.job, _j.kind.in_(TRIALS))
         page = sa.select(_r.key, _r.case_id, _r.body, _r.fields).where(
-            _r.repo == repo, _r.suite == suite, _r.key > storable(after or "")
+            _r.repo == repo, _r.suite == suite, _r.key > storable(after or ""), ~of_trial
         )
         asked = {
             key: (case, orjson.loads(body), orjson.loads(fields or "{}"))
@@ -68,7 +70,7 @@ def _checks_in_use(tx: Transaction, repo: str, suite: str, cases: Collection[str
 
 def _new_builds(tx: Transaction, repo: str, suite: str) -> set[tuple[str, str]]:
     """The models' builds that took over after the suite last finished a job."""
-    done = (_j.repo == repo, _j.suite == suite, _j.state == "done")
+    done = (_j.repo == repo, _j.suite == suite, _j.state == "done", _j.kind.not_in(TRIALS))
     ended = tx.scalar(sa.select(sa.func.max(_j.finished_at)).where(*done)) or 0
     return {(model, build.name) for model, build in builds.known(tx, repo).items() if build.since > ended}
 

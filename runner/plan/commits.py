@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from math import inf
@@ -60,6 +60,13 @@ class SuiteInTree:
 def _load(repository: Repository, sha: str, path: str) -> SuiteInTree:
     tree = repository.tree(sha)
     return SuiteInTree(load_suite(tree, path), tree)
+
+
+def suites_among(tree: Tree, files: Iterable[str]) -> list[str]:
+    """Those that look like a suite, whether or not they load."""
+    named = [path for path in files if path.lower().endswith((".yaml", ".yml", ".json"))]
+    texts = zip(named, tree.read_all(named), strict=True)
+    return [path for path, text in texts if all(key.search(text) for key in _SUITE_KEYS)]
 
 
 class Revision:
@@ -228,16 +235,9 @@ class Revision:
         gone = [
             path
             for path, file in tree.files.items()
-            if path.endswith((".yaml", ".yml", ".json"))
-            and file.mode == PLAIN
-            and file.size <= _LARGEST_RENAMED_SUITE
-            and path not in own.tree.files
+            if file.mode == PLAIN and file.size <= _LARGEST_RENAMED_SUITE and path not in own.tree.files
         ]
-        suites = [
-            self._load(sha, path)
-            for path, text in zip(gone, tree.read_all(gone), strict=True)
-            if all(key.search(text) for key in _SUITE_KEYS)
-        ]
+        suites = [self._load(sha, path) for path in suites_among(tree, gone)]
         ids = {case.id for case in own.suite.cases}
 
         def likeness(other: SuiteInTree) -> tuple[bool, int]:

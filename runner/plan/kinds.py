@@ -26,7 +26,7 @@ from runner.plan.versions import Version
 from runner.settings import FLOOR_REPEATS
 from runner.suites.suite import Case
 from runner.suites.templates import renderer
-from runner.views.base import Kind
+from runner.views.base import TRIALS, Kind
 from runner.views.requests import CalibrationRequest, JobRequest, LabelledOutput
 from runner.views.stored import Summary
 from scorers.judges import INPUT_FIELDS
@@ -212,8 +212,8 @@ def _outputs_to_rescore(
             return baseline, old, builds.pins(builds.known(tx, repo))
     if job is None:
         raise BadInput("there are no stored outputs of this suite to score; run it first")
-    if (job.repo, job.suite, job.state) != (repo, path, "done") or job.kind == "calibration":
-        raise BadInput(f"outputs_of: job {named} is not a finished job of this suite")
+    if (job.repo, job.suite, job.state) != (repo, path, "done") or job.kind in ("calibration", *TRIALS):
+        raise BadInput(f"outputs_of: job {named} is not a finished run of this suite")
     earlier = plans.load(db, job.plan)
     side, places = earlier.candidate, list(map(planner.renderer.place_of, earlier.scorer_sets))
     old = replace(side, rows=[row._replace(scorers=places[row.scorers]) for row in side.rows])

@@ -16,7 +16,7 @@ from runner.ledger.database import Database
 from runner.views.base import Kind, Severity
 from runner.views.stored import ScorerInfo
 
-# A side's role. The names are stored.
+# A side's role. The names are stored. A trial's sides after the candidate are numbered instead.
 Role = Literal["candidate", "baseline", "fallback", "reference", "bridge", "cross"]
 CANDIDATE: Role = "candidate"
 BASELINE: Role = "baseline"
@@ -87,10 +87,11 @@ class Plan:
     environment: float | None = None  # stands for the values of `pass_env` that its code must get
     case_fields: str | None = None  # the blob with each case's fields, for people to read and search
     changed_in: str | None = None  # the trusted commit that changed the instrument since the parent
+    variants: dict[Role, str] = field(default_factory=dict)  # the names of a trial's sides
 
     @property
     def window(self) -> int:
-        return max(WINDOW, self.repeats, self.max_repeats)
+        return self.repeats if self.variants else max(WINDOW, self.repeats, self.max_repeats)
 
     @property
     def candidate(self) -> Side:

@@ -141,7 +141,7 @@ class Planner:
                     if isinstance(error, NotSetUp) and not calls:
                         note = f"A run would stop, because {error}."
                         plan.notes += [] if note in plan.notes else [note]
-                    elif role == CANDIDATE:
+                    elif role == CANDIDATE or plan.variants:
                         raise BadInput(str(error)) from None
                     else:
                         side.problem = side.problem or str(error)

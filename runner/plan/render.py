@@ -30,6 +30,7 @@ class Renderer:
         self.versions = Versions(revision.own)
         self.requests: dict[str, blobs.RenderedRequest] = {}
         self.checks: dict[str, tuple[str, str]] = {}  # key -> scorer's name, JSON
+        self.for_trial = False  # its keys are then its own, so no verdict can meet its draws
         self._repo, self._suite, self._epoch, self._access = repo, suite, epoch, access
         self._environment = environment  # part of the keys of all that runs code
         self._folder = suite.rpartition("/")[0]
@@ -144,6 +145,8 @@ class Renderer:
         environment = self._environment if version.target.runs_code else ()
         code = (version.snapshot, folder, *environment) if version.snapshot else None
         key = keys.draw_key(self._repo, self._epoch, case, request, code)
+        if self.for_trial:
+            key = keys.variant(key, "trial")
         if key not in self.requests:
             self.requests[key] = blobs.RenderedRequest(case, self._counted(request), to_json(fields))
         if version.snapshot and version.target.runs_code:

@@ -67,9 +67,9 @@ def job_diff(
     )
 
 
-def _evidence(tx: Transaction, listing: Listing) -> "tuple[_Evidence, _Evidence]":
-    before = _Evidence(tx, listing.other) if listing.other else _Evidence(tx, listing.job, before=True)
-    return before, _Evidence(tx, listing.job)
+def _evidence(tx: Transaction, listing: Listing) -> "tuple[Evidence, Evidence]":
+    before = Evidence(tx, listing.other) if listing.other else Evidence(tx, listing.job, before=True)
+    return before, Evidence(tx, listing.job)
 
 
 def _diffs(tx: Transaction, listing: Listing, cases: Sequence[Outcome]) -> list[CaseDiff]:
@@ -186,7 +186,7 @@ class Draw(NamedTuple):
     values: Sequence[Any]
 
 
-class _Evidence:
+class Evidence:
     """The draws behind a finished job's figures, just as that job counted them."""
 
     def __init__(self, tx: Transaction, job: StoredJob, *, before: bool = False) -> None:

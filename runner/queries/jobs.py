@@ -6,6 +6,7 @@ from typing import Any
 from runner.ledger import audit, builds, jobs, spend
 from runner.ledger.database import Transaction
 from runner.ledger.jobs import JobHead, StoredJob
+from runner.queries.trials import shown_outputs
 from runner.service import Service
 from runner.views.base import State, Verdict
 from runner.views.jobs import Job, JobList, JobSummary, ListedJob, Progress
@@ -16,6 +17,7 @@ from runner.views.results import (
     Override,
     RescoreResult,
     Result,
+    TrialResult,
 )
 from runner.views.stored import Summary
 
@@ -24,6 +26,8 @@ _RESULTS: dict[str, type[Result]] = {
     "noise_floor": FloorResult,
     "rescore": RescoreResult,
     "calibration": CalibrationResult,
+    "trial": TrialResult,
+    "comparison": TrialResult,
 }
 _AS_STORED = JobSummary.model_fields.keys() & JobHead.__annotations__.keys()
 
@@ -31,7 +35,10 @@ _AS_STORED = JobSummary.model_fields.keys() & JobHead.__annotations__.keys()
 def get_job(service: Service, job: str, repo: str | None = None) -> Job:
     with service.db.read() as tx:
         row = jobs.find(tx, job, repo)
-        return Job(**_summaries(tx, [row])[0], result=result_of(tx, row) if row.result else None)
+        found = Job(**_summaries(tx, [row])[0], result=result_of(tx, row) if row.result else None)
+    if isinstance(found.result, TrialResult):
+        found.outputs = shown_outputs(service.db, row, [each.name for each in found.result.variants])
+    return found
 
 
 def result_of(tx: Transaction, row: StoredJob) -> Result:

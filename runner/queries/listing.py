@@ -75,10 +75,7 @@ class Listing:
 
     @cached_property
     def _inputs(self) -> "_Inputs":
-        with suppress(Conflict):  # retention has dropped them
-            if self._plan and self._plan.case_fields:
-                return _inputs(self._db, self._plan.case_fields)
-        return _Inputs({}, 0)
+        return kept_inputs(self._db, self._plan)
 
     def tags(self, case: str) -> Sequence[str]:
         return self._plan.cases[case].tags if self._plan else ()
@@ -111,6 +108,8 @@ def _finished(job: StoredJob) -> StoredJob:
         raise Conflict(f"job {job.id} is {job.state.replace('_', ' ')}, and only a finished job shows scores")
     if job.kind == "calibration":
         raise Conflict(f"job {job.id} is a calibration, which has no cases to compare")
+    if job.kind == "comparison":
+        raise Conflict(f"job {job.id} is a comparison. Its cases are in its report: fairdraw show {job.id}")
     return job
 
 
@@ -132,6 +131,13 @@ class _Inputs:
             return value if isinstance(value, str) else to_json(value)
 
         return {case: "\n".join(map(text, each.values())).casefold() for case, each in self.fields.items()}
+
+
+def kept_inputs(db: Database, plan: Plan | None) -> _Inputs:
+    with suppress(Conflict):  # retention has dropped them
+        if plan and plan.case_fields:
+            return _inputs(db, plan.case_fields)
+    return _Inputs({}, 0)
 
 
 @cached(LRUCache(_MOST_CACHED_BYTES, lambda inputs: inputs.size), lambda _, name: name, threading.Lock())

@@ -19,8 +19,8 @@ from runner.views.results import EvaluationResult
 Z95 = 1.96
 
 
-def to_html(report: Report) -> str:
-    return environment("runner.reports").get_template("report.html").render(report=report)
+def to_html(*reports: Report) -> str:
+    return environment("runner.reports").get_template("report.html").render(reports=reports)
 
 
 def environment(*packages: str) -> Environment:

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from runner.reports import wording
 from runner.reports.model import Report
-from runner.reports.sections import Table
+from runner.reports.sections import Sample, Table
 from runner.reports.text import one_line
 from runner.views.jobs import CaseDiff
 
@@ -63,7 +63,7 @@ def _blocks(report: Report) -> Iterator[tuple[int, str]]:
         yield _HEADLINE, f"**{wording.counts(report.changes)}**"
     for section in report.sections:
         parts = [_table(section.table)] if section.table else []
-        parts += [*map(_case, section.cases), *map(_inert, section.lines)]
+        parts += [*map(_case, section.cases), *map(_sample, section.samples), *map(_inert, section.lines)]
         parts[0] = f"#### {section.title}\n\n{parts[0]}"
         rank = _SUMMARY if section.key in ("scores", "instrument", "override", "alerts", "cost") else _DETAIL
         yield from ((rank, part) for part in parts)
@@ -80,11 +80,27 @@ def _table(table: Table) -> str:
 
 
 def _case(case: CaseDiff) -> str:
+    rows = [("Input", case.label.strip() or "(empty)"), *wording.excerpts(case)]
+    return f"**Case {_inert(case.case, CELL_LENGTH)}**: {wording.standing(case)}\n\n{_quoted(rows)}"
+
+
+def _sample(sample: Sample) -> str:
+    rows = list(sample.given)
+    for title, draw in sample.outputs:
+        rows += [("From", title)] * bool(title) + [("Output", wording.shown_output(draw))]
+        rows += [("Why", f"{each.scorer}: {each.reason}") for each in draw.scores if each.reason]
+    return f"**Case {_inert(sample.title, CELL_LENGTH)}**\n\n{_quoted(rows)}"
+
+
+def _quoted(rows: list[tuple[str, str]]) -> str:
     """Outputs go in an indented code block, which nothing inside it can close."""
-    rows = [
+    width = max(8, *(len(label) + 1 for label, _ in rows))
+    return "\n".join(
         textwrap.fill(
-            one_line(text, LINE_LENGTH), 96, initial_indent=f"    {label:8}", subsequent_indent=" " * 12
+            one_line(text, LINE_LENGTH),
+            96,
+            initial_indent=f"    {label:{width}}",
+            subsequent_indent=" " * (4 + width),
         )
-        for label, text in [("Input", case.label.strip() or "(empty)"), *wording.excerpts(case)]
-    ]
-    return f"**Case {_inert(case.case, CELL_LENGTH)}**: {wording.standing(case)}\n\n" + "\n".join(rows)
+        for label, text in rows
+    )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from runner.reports import sections, wording
+from runner.reports import sections, trials, wording
 from runner.reports.sections import Section
 from runner.reports.wording import count, dollars, score
 from runner.views.jobs import CaseDiff, CaseFilter, Diff, Job
@@ -14,6 +14,7 @@ from runner.views.results import (
     EvaluationResult,
     FloorResult,
     RescoreResult,
+    TrialResult,
 )
 
 DIFF_LIMIT = 100
@@ -62,7 +63,7 @@ def build_report(job: Job, diff: Diff | None, link: str | None = None) -> Report
         tone=tone,
         reason=_reason(job),
         changes=_changes(job),
-        sections=[part for part in parts if part.table or part.cases or part.lines],
+        sections=[part for part in parts if part.table or part.cases or part.samples or part.lines],
         red=isinstance(result, EvaluationResult)
         and result.verdict in ("fail", "inconclusive")
         and not result.override,
@@ -100,6 +101,8 @@ def _reason(job: Job) -> str:
             return f"The new scoring set-up moves the same outputs' mean by {wording.signed(offset)}."
         case CalibrationResult(scorer=scorer, rows=rows):
             return f"The judge {scorer} was compared with {count(rows, 'labelled output')}."
+        case TrialResult() as trial:
+            return trials.reason(trial)
     progress = f"{job.progress.done:,} of {count(job.progress.total, 'output')} done"
     if job.state in ("queued", "running"):
         return f"{progress}. Scores appear when the job ends."
@@ -130,6 +133,8 @@ def _sections(job: Job, diff: Diff | None) -> Iterator[Section]:
             yield _worst(job, diff)
         case CalibrationResult():
             yield sections.calibration(result)
+        case TrialResult():
+            yield from trials.sections(job, result)
     if isinstance(result, EvaluationResult | FloorResult | RescoreResult):
         yield sections.breakdown(result)
         yield sections.quarantine(result.quarantine)

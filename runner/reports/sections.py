@@ -3,8 +3,19 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from runner.reports.wording import can_miss, count, moment, percent, score, short, signed, signed_span, span
-from runner.views.jobs import CaseDiff
+from runner.reports.wording import (
+    Tone,
+    can_miss,
+    count,
+    moment,
+    percent,
+    score,
+    short,
+    signed,
+    signed_span,
+    span,
+)
+from runner.views.jobs import CaseDiff, DrawView
 from runner.views.results import (
     CalibrationResult,
     Comparison,
@@ -30,6 +41,16 @@ class Table:
 
 
 @dataclass(frozen=True, slots=True)
+class Sample:
+    """A case of a trial, with outputs to read."""
+
+    title: str
+    tone: Tone
+    given: Sequence[tuple[str, str]]  # its inputs and expected values, each with a label
+    outputs: Sequence[tuple[str, DrawView]]  # each with a title, unless it is the only one
+
+
+@dataclass(frozen=True, slots=True)
 class Section:
     key: str
     title: str
@@ -37,6 +58,7 @@ class Section:
     cases: Sequence[CaseDiff] = ()
     lines: Sequence[str] = ()
     whole: "Section | None" = None  # with all its rows, for a format that has pages
+    samples: Sequence[Sample] = ()
 
 
 def _listing(

@@ -9,7 +9,7 @@ from rich.cells import cell_len
 
 from runner.reports import wording
 from runner.reports.model import Report
-from runner.reports.sections import Section, Table
+from runner.reports.sections import Sample, Section, Table
 from runner.reports.text import one_line, plain, visible
 from runner.views.jobs import CaseDetail, CaseDiff, Diff, DrawView, JobList, ListedJob
 
@@ -71,7 +71,18 @@ def _section(section: Section) -> Iterator[_Line]:
         yield from _table(section.table, indent=2)
     for case in section.cases:
         yield from _case(case)
+    for sample in section.samples:
+        yield from _sample(sample)
     yield from (_Line(line, indent=2) for line in section.lines)
+
+
+def _sample(sample: Sample) -> Iterator[_Line]:
+    yield _Line()
+    yield _Line(sample.title, _STYLES[sample.tone], indent=2)
+    yield from (_Line(text, indent=4, label=f"{label:9}") for label, text in sample.given)
+    for title, draw in sample.outputs:
+        yield from [_Line(title, "bold", indent=4)] if title else ()
+        yield from (line._replace(indent=line.indent + 2) for line in _draw(draw))
 
 
 def _table(table: Table, indent: int) -> Iterator[_Line]:

@@ -20,6 +20,8 @@ KINDS = {
     "noise_floor": "Noise floor",
     "rescore": "Rescore",
     "calibration": "Judge calibration",
+    "trial": "Trial",
+    "comparison": "Comparison",
 }
 _TONES: dict[str, Tone] = {
     "pass": "good",

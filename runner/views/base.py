@@ -8,7 +8,8 @@ WORKING_TREE = "working-tree"  # stands for a revision in local runs
 LOCAL_REPO = "local"
 DEFAULT_SUITE = "fairdraw.yaml"
 
-Kind = Literal["evaluate", "noise_floor", "rescore", "calibration"]
+Kind = Literal["evaluate", "noise_floor", "rescore", "calibration", "trial", "comparison"]
+TRIALS: tuple[Kind, ...] = ("trial", "comparison")  # their outputs never reach a verdict
 State = Literal["queued", "running", "done", "error", "cancelled", "over_budget"]
 Verdict = Literal["pass", "fail", "inconclusive", "ungated"]
 Change = Literal["improved", "degraded", "unchanged", "newly_erroring"]

@@ -49,10 +49,6 @@ class JobSummary(View):
     finished_at: datetime | None
 
 
-class Job(JobSummary):
-    result: Result | None
-
-
 class ListedJob(JobSummary):
     verdict: Verdict | None
     overridden: bool
@@ -83,6 +79,24 @@ class DrawView(View):
     finish_reason: str | None = None
     latency: float | None = None
     cost_usd: float | None = None
+
+
+class VariantOutputs(View):
+    name: str
+    mean: float | None
+    draws: list[DrawView] = Field(description="All of a lone variant's; else the one nearest to the mean")
+
+
+class CaseOutputs(View):
+    case: str
+    fields: dict[str, Any]
+    expected: dict[str, Any] = Field(description="The `value` of each scorer that has one")
+    variants: list[VariantOutputs]
+
+
+class Job(JobSummary):
+    result: Result | None
+    outputs: list[CaseOutputs] = Field([], description="A trial's cases, or those where variants differ most")
 
 
 class CaseSide(View):

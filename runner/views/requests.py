@@ -13,6 +13,12 @@ class SuiteAt(Request):
     suite: Name = Field(DEFAULT_SUITE, description="The suite file, from the repository's root")
 
 
+class SuitesAt(Request):
+    repo: Name
+    sha: Name
+    suites: list[Name] = Field(min_length=1, max_length=100, description="Paths and globs, from the root")
+
+
 class JobRequest(SuiteAt):
     kind: Literal["evaluate", "noise_floor", "rescore"] = "evaluate"
     repeats: Repeats | None = None

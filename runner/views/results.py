@@ -197,4 +197,31 @@ class CalibrationResult(View):
     instrument: Instrument
 
 
-Result = EvaluationResult | FloorResult | RescoreResult | CalibrationResult
+class Variant(View):
+    name: str
+    mean: float | None = Field(None, description="Null where no output could be scored")
+    interval: Interval | None = Field(None, description="For cases like these")
+    delta: float | None = Field(None, description="This mean minus the first variant's, on the same cases")
+    delta_interval: Interval | None = Field(None, description="Those of all variants hold together")
+    difference: Literal["better", "worse", "unclear"] | None = None
+    metrics: list[Metric] = Field([], description="With the first variant as their baseline")
+    cost_usd: float = Field(description="Of all its outputs and their scores, whichever job paid")
+    errored_draws: int
+    unscored_draws: int
+    cut_off_draws: int
+
+    def value_of(self, metric: str) -> float | None:
+        return next((each.value for each in self.metrics if each.name == metric), None)
+
+
+class TrialResult(View):
+    variants: list[Variant]
+    cases: int
+    repeats: int
+    disagreements: int = Field(description="Cases on which the variants' means differ")
+    luck_of_best: float | None = Field(description="How much too high the best of equal variants would score")
+    instrument: Instrument
+    notes: list[str]
+
+
+Result = EvaluationResult | FloorResult | RescoreResult | CalibrationResult | TrialResult

@@ -100,6 +100,8 @@ class Summary(_Record):
     cases: int = 0
     draw_cost: float = 0.0
     judge_share: float = 0.0
+    # Of a trial: the cases that it shows, with each variant's figures.
+    shown: dict[str, list["CaseFigures"]] = {}
 
 
 @dataclass(slots=True)

@@ -190,3 +190,7 @@ class ExportedDraw(View):
 class ExportPage(View):
     draws: list[ExportedDraw]
     next: str | None = Field(description="Pass as `after` for the next page")
+
+
+class SuiteFiles(View):
+    suites: list[str]

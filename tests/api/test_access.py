@@ -15,6 +15,8 @@ ROLES = {
     "GET /v1/jobs/{id}/edits": "ci viewer admin",
     "POST /v1/jobs/{id}/override": "admin",
     "POST /v1/check": "ci viewer admin",
+    "POST /v1/suite-files": "ci viewer admin",
+    "POST /v1/trials": "ci admin",
     "POST /v1/calibrations": "ci admin",
     "GET /v1/suites": "viewer admin",
     "GET /v1/suite": "viewer admin",

@@ -136,6 +136,17 @@ def test_three_pushes_leave_one_comment(github, service, push, runner_env, tmp_p
     assert {path.name for path in reports.iterdir()} == {"report.md", "report.html", "junit.xml"}
 
 
+def test_several_suites_leave_one_comment(github, service, repo, push, runner_env, tmp_path):
+    push("Be wrong, in one suite.")
+    for name in ("a", "b"):
+        sha = repo.commit({f"more/{name}.yaml": SUITE, "more/system.md": "Be right."})
+        env = github.actions_env(tmp_path, sha, number=9, **runner_env)
+        ran = run_action(tmp_path, env, service_inputs(service) | {"suite": "more/*.yaml\nfairdraw.yaml\n"})
+        assert ran.returncode == 1, ran.stderr
+    [comment] = github.comments
+    assert "Fail: 3 suites" in comment["body"] and "more/b.yaml" in comment["body"]
+
+
 @pytest.mark.parametrize(("number", "system", "code"), [(2, "Be kind.", 0), (3, "Be wrong, kindly.", 1)])
 def test_a_read_only_token_keeps_the_exit_code(
     github, service, push, runner_env, tmp_path, number, system, code
@@ -195,6 +206,7 @@ def test_the_gitlab_job_reports_a_red(github, service, push, tmp_path):
     variables = {"API_V4_URL": github.url, "PROJECT_PATH": "acme/app", "MERGE_REQUEST_IID": 4}
     env = {f"CI_{key}": value for key, value in variables.items()} | service.remote_env("ci", "app")
     env |= {"CI": "true", "GITLAB_CI": "true", "CI_COMMIT_SHA": github.tip, "GITLAB_TOKEN": USER_TOKEN}
+    env |= job["variables"]
     ran = shell("\n".join([job["before_script"][-1], *job["script"]]), tmp_path, env | {"venv": sys.prefix})
     assert ran.returncode == 1, ran.stderr
     assert "<failure" in (tmp_path / job["artifacts"]["reports"]["junit"]).read_text()

@@ -263,9 +263,9 @@ def test_settings_that_are_not_read_are_pointed_out(fairdraw, repo):
     assert "is not read" not in fairdraw("check").err
 
 
-def test_a_second_suite_is_refused_before_any_call(fairdraw, repo, model):
+def test_a_second_value_is_refused_before_any_call(fairdraw, repo, model):
     calls = model.total
-    ran = fairdraw("run", "--suite", "other.yaml", "--suite=fairdraw.yaml", "--json")
+    ran = fairdraw("noise-floor", "--suite", "other.yaml", "--suite=fairdraw.yaml", "--json")
     assert (ran.code, model.total) == (2, calls) and "--suite takes one value" in ran.json["error"]
     assert "--repeats takes one value" in fairdraw("run", "-k3", "--repeats", "4").err
     assert fairdraw("check", "-k", 3, "--repeats=3", "--json", "--json").code == 0
