@@ -125,12 +125,17 @@ def pages(folder):
             "home": "/",
             "job": f"/jobs/{job}",
             "job, searched": f"/jobs/{job}?show=all&search=99",
+            "two jobs compared": f"/jobs/{job}?against={before}&show=all",
             "noise floor": f"/jobs/{floor}",
             "case": f"/jobs/{job}/case?case={case}",
             "suite": "/suite?" + urlencode({"repo": "app", "suite": "fairdraw.yaml"}),
         }
         for name, path in shown.items():
             yield at_most(f"page: {name}", _time_to_get(app, path, cookie), 200, " ms")
+        for name, path in shown.items():
+            app.service.api.restart()
+            _time_to_get(app, "/", cookie)
+            yield noted(f"page: {name}, with nothing cached", _time_to_get(app, path, cookie, times=1), " ms")
         between = _time_to_get(app, f"/v1/jobs/{job}/diff?against={before}&show=all")
         yield at_most("API: the diff of two jobs", between, 1000, " ms")
         queries = [
@@ -150,12 +155,12 @@ def _signed_in(app):
     return {"Cookie": reply.headers["Set-Cookie"].partition(";")[0]}
 
 
-def _time_to_get(app, path, headers=None):
+def _time_to_get(app, path, headers=None, times=9):
     def get():
         reply = app.client.request("GET", path, headers=headers)
         assert reply.status == 200, (path, reply.status, reply.text[:300])
 
-    return w.milliseconds(get)
+    return w.milliseconds(get, times)
 
 
 def _invent_history(service, job, commits):

@@ -19,11 +19,15 @@ QUIET = ["--disable-background-networking", "--disable-component-update", "--dis
 expect.set_options(timeout=30_000)
 
 
+def launch(playwright):
+    return playwright.chromium.launch(executable_path=program("chromium"), args=[*QUIET, "--disable-gpu"])
+
+
 # Not wider: Playwright keeps an event loop running, and async tests cannot start beside it.
 @pytest.fixture(scope="module")
 def browser():
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program("chromium"), args=[*QUIET, "--disable-gpu"])
+        yield launch(playwright)
 
 
 @pytest.fixture(scope="module", params=["postgres", "tls"])
@@ -171,7 +175,7 @@ def test_an_admin_watches_a_job_through_an_outage_and_decides_on_record(page, la
     page.goto(f"/jobs/{red}")
     lab.model.go.set()
     expect(page.locator("h1")).to_contain_text("Fail")
-    decide(page, "Let it through anyway", "Override the verdict", "<b>Meant</b>")
+    decide(page, "Is this change meant?", "Override the verdict", "<b>Meant</b>")
     expect(page.locator("#override")).to_contain_text("<b>Meant</b>")
     decide(page, "Make this commit the reference", "Set the reference", "Release 2")
     expect(page.locator("#series")).to_contain_text("Release 2")

@@ -7,7 +7,7 @@ import pytest
 
 from runner.ledger import jobs
 from tests.pages.site import signed_in
-from tests.support.project import JUDGE, rows, suite
+from tests.support.project import JUDGE, files, rows, suite
 from tests.support.servers import until
 
 
@@ -51,7 +51,9 @@ def test_drift_raises_a_banner_and_one_webhook_until_the_reference_is_moved(site
 
 def test_a_judge_that_its_provider_changed_is_blamed_on_no_commit(site, viewer):
     app = site.project("judge")
-    old = app.push(suite(scorers=[JUDGE]), rows(2))
+    app.commit(files(suite(scorers=[JUDGE]), rows(2)), "Long ago", "--date=2020-01-01T00:00:00")
+    app.git("rebase", "--quiet", "--root", "--committer-date-is-author-date")
+    old = app.git("rev-parse", "HEAD")
     app.result()
     app.result(app.commit())
     site.model.judge_build = "judge-2"
