@@ -52,7 +52,7 @@ def report(
     names = [job.name for job in jobs]
     for job in jobs:
         job.name = job.suite if names.count(job.name) > 1 else job.name
-    own = [build_report(job, _diff(client, job), client.link(job.id)) for job in jobs]
+    own = [build_report(job, _diff(client, job), client.link(job.id), in_ci=bool(comment)) for job in jobs]
     reports = with_overview(own)
     if path := files.get("markdown"):
         path.write_text(joined_markdown(reports), "utf-8")

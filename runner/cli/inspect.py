@@ -13,7 +13,7 @@ from runner.cli.output import ReportFiles, emit, present
 from runner.errors import BadInput
 
 _CHANGES = ("improved", "degraded", "unchanged", "newly_erroring")
-_SHOWN = ("changed", "all", *_CHANGES, "errored", "added", "removed", "quarantined")
+_SHOWN = ("changed", "failed", "all", *_CHANGES, "errored", "added", "removed", "quarantined")
 
 
 @cli.command()

@@ -8,7 +8,7 @@ import numpy as np
 
 from runner.evaluate import outcomes
 from runner.evaluate.measures import Measures, drift_alerts, instrument_change
-from runner.evaluate.reasons import Grounds, explain
+from runner.evaluate.reasons import Explanation, Grounds, explain
 from runner.evaluate.state import Conclusion, Need, NoResult, State
 from runner.plan import keys
 from runner.plan.model import BASELINE, CANDIDATE, FALLBACK, OLD_ON_CANDIDATE, OLD_SCORERS
@@ -19,6 +19,8 @@ from runner.stats.sequential import Rule
 from runner.stats.tally import Tally
 from runner.views.results import Decided, EvaluationResult, FloorSummary, InstrumentChange
 from runner.views.stored import Outcome, StoredVerdict
+
+_REPAIR_THE_SCORER = "Repair the scorer. If its fault has passed, just run the check again."
 
 
 class VerdictKeys(NamedTuple):
@@ -38,6 +40,7 @@ class _Blocker(NamedTuple):
     """Why the commit cannot pass, though nothing fails: something that should have been measured was not."""
 
     reason: str
+    advice: str
     key: str | None = None  # set where posting again may remove the cause
 
 
@@ -129,15 +132,18 @@ class _Evaluation(Measures):
                 wants = np.minimum(wants, self.plan.window)
                 needs += self.state.needs_of(role, wants - drawn, wants)
         if not needs:
-            raise NoResult("the gate asks for more draws than a job may use")
+            raise NoResult("the verdict needs more repeats than a job may use")
         return needs
 
     def blocker(self, gate: GateResult | None) -> _Blocker | None:
         if gate is None:
             return self._nothing_measured()
+        if self.plan.gap:
+            # It is one text, since verdicts are stored under it. Its last sentence is the way out.
+            reason, _, advice = self.plan.gap.rpartition(". ")
+            return _Blocker(f"{reason}.", advice)
         return (
-            (_Blocker(self.plan.gap) if self.plan.gap else None)
-            or self._too_little_baseline()
+            self._too_little_baseline()
             or self._hidden_by_broken_scorers(gate)
             or self._hidden_by_new_scorers()
             or self._nothing_measured()
@@ -148,21 +154,27 @@ class _Evaluation(Measures):
         if role is None or before is None:
             return None
         if any(cause != "gone" for cause, _ in self.state.run.halts.get(role, ())) and not before.drawn.all():
-            advice = "post again, or if it is gone for good, ask an admin to override"
-            return _Blocker(f"The baseline did not answer: {advice}.", self.keys.no_baseline)
+            return _Blocker(
+                "There is nothing to compare with: the version before this change did not answer.",
+                "Run the check again once that version's model or app is back.",
+                self.keys.no_baseline,
+            )
         lacking = int(np.count_nonzero(before.n == 0))
         if lacking <= len(before) / 2:
             return None
-        lacks = f"The baseline has no score for {lacking:,} of these {len(before):,} cases"
+        lacks = (
+            "There is too little to compare with: the version before this change has no score "
+            f"for {lacking:,} of these {len(before):,} cases"
+        )
         if problem := self.state.problem(role):
-            advice = "Make it run and post again, or ask an admin to override"
-            return _Blocker(
-                f"{lacks}, and cannot run: {problem.rstrip('.')}. {advice}.", self.keys.no_baseline
-            )
+            advice = "Make that version run, then run the check again."
+            return _Blocker(f"{lacks}, and cannot run: {problem.rstrip('.')}.", advice, self.keys.no_baseline)
         if before.drawn.all():
             example = self.state.outputs.unscored_examples.get(role, "")
-            return _Blocker(f"{lacks}. {example} Repair the scorer, or post again.", self.keys.no_baseline)
-        return _Blocker(f"{lacks}: change the cases' fields and the target in separate commits.")
+            return _Blocker(f"{lacks}. {example}", _REPAIR_THE_SCORER, self.keys.no_baseline)
+        return _Blocker(
+            f"{lacks}.", "Change the cases' fields in one commit, and the prompt or app in another."
+        )
 
     def _hidden_by_broken_scorers(self, gate: GateResult) -> _Blocker | None:
         """The commit must also hold with 0 for every score that is missing, on both sides."""
@@ -179,8 +191,8 @@ class _Evaluation(Measures):
             return None
         example = self.state.outputs.unscored_examples[CANDIDATE]
         return _Blocker(
-            f"Some outputs could not be scored, and they could hide a failure. {example} "
-            "Repair the scorer, or post again to retry them.",
+            f"Some outputs could not be scored, and they could hide a failure. {example}",
+            _REPAIR_THE_SCORER,
             self.keys.unscored,
         )
 
@@ -188,16 +200,22 @@ class _Evaluation(Measures):
         """A looser scorer can read the baseline's outputs as before, and still forgive the candidate's."""
         if not (self.compared and OLD_ON_CANDIDATE in self.plan.sides):
             return None
-        together, advice = "The target and the scorers changed together", "merge the two changes separately"
+        together = (
+            "It is not clear whether the outputs got worse, because this change edits both the product "
+            "and how it is scored"
+        )
+        advice = (
+            "Split it into two pull requests: one for the scorers, and one for the prompt, model or code."
+        )
         on_candidate, _ = self.offset(self.state.candidate, self.state.scores[OLD_ON_CANDIDATE])
         for moved in (self._offset_on_baseline[0], on_candidate):
             if moved and exceeds_noise(moved, self.compared):
-                alone = f"the scorers alone move the mean by {moved.offset:+.3f}, which is beyond noise"
-                return _Blocker(f"{together}, and {alone}: {advice}.")
+                alone = (
+                    f"The new scorers alone move the score by {moved.offset:+.3f}, which could hide a drop"
+                )
+                return _Blocker(f"{together}. {alone}.", advice)
         if any(map(self.state.problem, OLD_SCORERS)):
-            return _Blocker(
-                f"{together}, and the old scorers cannot run: {advice}.", self.keys.no_old_scorers
-            )
+            return _Blocker(f"{together}, and the old scorers cannot run.", advice, self.keys.no_old_scorers)
         return None
 
     def _nothing_measured(self) -> _Blocker | None:
@@ -205,13 +223,14 @@ class _Evaluation(Measures):
         # A low token limit is no fault if some case scores in full.
         if not outputs.any_text or (not outputs.any_whole and best < 1 - ROUNDING):
             return _Blocker(
-                "Every output is empty or cut off, so nothing was measured: read one with `fairdraw show`. "
-                "If the model ran out of tokens, raise `max_tokens` in the target's `params`."
+                "Every output is empty or cut off, so nothing was measured.",
+                "Read one with `fairdraw try`. If the model ran out of tokens, "
+                "raise `max_tokens` in the target's `params`.",
             )
         if self.compared and max(self.compared.baseline_mean, best) < ROUNDING:
             return _Blocker(
-                "Every case scores 0, in the baseline too, so no drop could show: "
-                "read an output with `fairdraw show`, and repair the target or the scorers."
+                "Every case scores 0, and did before this change too, so no drop could show.",
+                "Read an output with `fairdraw try`, and repair the prompt, the app or the scorers.",
             )
         return None
 
@@ -224,7 +243,7 @@ class _Evaluation(Measures):
             return state.history.verdicts[key]
         mean = float(self.tally.mean.mean())
         worse = [each for each in self.outcomes if each.change in ("degraded", "newly_erroring")]
-        verdict, reason = explain(
+        verdict, reason, advice = explain(
             Grounds(
                 self.plan,
                 gate,
@@ -234,8 +253,8 @@ class _Evaluation(Measures):
                 compared,
                 outcomes.count(self.outcomes),
                 [each.case for each in worse if not each.quarantined],
-                change.offset if change else None,
-                blocker.reason if blocker else None,
+                change,
+                Explanation("inconclusive", blocker.reason, blocker.advice) if blocker else None,
             )
         )
         return StoredVerdict(
@@ -250,6 +269,7 @@ class _Evaluation(Measures):
                 at=state.now,
             ),
             reason=reason,
+            advice=advice,
             drop=failed.drops[0] if failed.drops else None,
             under_threshold=failed.threshold,
             failed_critical=[self.cases[index] for index in failed.critical],
@@ -270,6 +290,7 @@ class _Evaluation(Measures):
             changes=outcomes.count(self.outcomes),
             verdict=given.decided.verdict,
             reason=given.reason,
+            advice=given.advice,
             final=state.ledger_lasts and final,
             decided=given.decided,
             detectable_drop=given.detectable_drop,
@@ -297,7 +318,9 @@ class _Evaluation(Measures):
 
     @cached_property
     def outcomes(self) -> list[Outcome]:
-        found = outcomes.outcomes_of(self.plan, self.baseline, self.state.candidate)
+        # The same outputs, scored anew, have no earlier score that these could be compared with.
+        rescored = self.shared.all() and self.instrument_change and self.instrument_change.disagreements
+        found = outcomes.outcomes_of(self.plan, None if rescored else self.baseline, self.state.candidate)
         outcomes.classify(found)
         return outcomes.ranked(found)
 
@@ -325,15 +348,15 @@ class _Evaluation(Measures):
     def _notes(self, given: StoredVerdict, final: bool) -> list[str]:
         state, plan, decided, notes = self.state, self.plan, given.decided, []
         if not state.ledger_lasts:
-            notes.append("This result is not final: its ledger is thrown away, so running again draws again.")
+            notes.append("This result is not final: it is not kept, so another run can give another.")
         if given.key == self.keys.few_repeats:
             notes.append(f"This verdict is not final: that takes the suite's {plan.final_repeats} repeats.")
         elif not final:
-            notes.append("This verdict is not final: posting again tries what could not be measured.")
+            notes.append("This verdict is not final: running again tries what could not be measured.")
         elif decided.job != state.job:
-            notes.append(f"The verdict is final: job {decided.job} gave it, at a mean of {decided.mean:.3f}.")
+            notes.append(f"These outputs were judged before, in job {decided.job}, and that verdict stands.")
         if given.threshold_in_noise:
-            notes.append(f"The threshold of {plan.threshold:g} sits inside the noise of the mean.")
+            notes.append(f"The score is so near the required {plan.threshold:g} that noise can decide.")
         if self.compared and (problem := state.problem(BASELINE)) and not self.shared.all():
             older = (
                 f"this is compared with {str(plan.sides[FALLBACK].sha)[:10]}"

@@ -1,17 +1,24 @@
-"""The verdict's one sentence."""
+"""A verdict in words: what happened, and where the cause calls for it, what to do."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from runner.plan.model import Plan
 from runner.stats.estimate import Difference
 from runner.stats.gate import CRITICAL_MEAN, GateResult
 from runner.views.base import Verdict
-from runner.views.results import Changes
+from runner.views.results import Changes, InstrumentChange
 
 _MANY_CASES = 4
 _MANY_SHARE = 0.05
 _NAMED_CASES = 3
+
+
+class Explanation(NamedTuple):
+    verdict: Verdict
+    reason: str
+    advice: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,20 +31,24 @@ class Grounds:
     compared: Difference | None
     changes: Changes
     broken: Sequence[str]  # the cases that got worse, worst first
-    offset: float | None
-    doubt: str | None  # why it cannot pass, though nothing fails
+    scoring: InstrumentChange | None
+    doubt: Explanation | None  # why it cannot pass, though nothing fails
 
 
-def explain(grounds: Grounds) -> tuple[Verdict, str]:
+def explain(grounds: Grounds) -> Explanation:
     gate = grounds.gate
     if gate and gate.verdict == "fail":
-        return "fail", f"{_failure(grounds, gate)}."
+        return Explanation("fail", _failure(grounds, gate))
     if grounds.doubt:
-        return "inconclusive", grounds.doubt
+        return grounds.doubt
     if gate is None:
-        return "pass", "This commit changes nothing that the suite measures."
+        return Explanation("pass", _same_outputs(grounds))
+    if gate.verdict == "inconclusive":
+        return _undecided(grounds, gate)
     assert gate.verdict
-    return gate.verdict, f"{_no_failure(grounds, gate)}{_churn(grounds)}.{_despite(grounds, gate)}"
+    return Explanation(
+        gate.verdict, f"{_no_failure(grounds, gate)}{_churn(grounds)}{_despite(grounds, gate)}"
+    )
 
 
 def _failure(grounds: Grounds, gate: GateResult) -> str:
@@ -45,53 +56,88 @@ def _failure(grounds: Grounds, gate: GateResult) -> str:
     if gate.cause == "critical":
         under = [index for index in gate.failed.critical if grounds.case_means[index] < CRITICAL_MEAN]
         subject = _critical(grounds, under or gate.failed.critical)
+        must = "A critical case must score 0.5 or more, whatever the other cases do."
         if under:
-            return f"{subject} {'scores' if len(under) == 1 else 'score'} under 0.5, confirmed by extra draws"
-        return f"{subject} failed earlier in this pull request, and extra draws do not show a score over 0.5"
-    if gate.cause != "threshold" and compared:
-        broken = len(grounds.broken)
-        advice = (
-            f"start with the {_cases(broken)} that got worse"
-            if broken
-            else "the loss is spread over many cases"
+            return f"{subject} scored under 0.5, also on extra repeats. {must}"
+        return (
+            f"{subject} failed earlier in this pull request, and extra repeats show no clear repair. {must}"
         )
-        fell = f"The mean is {-compared.delta:.3f} below the baseline's {compared.baseline_mean:.3f}"
+    if gate.cause != "threshold" and compared:
+        where = (
+            f"{_cases(len(grounds.broken))} clearly got worse."
+            if grounds.broken
+            else "No one case stands out: the loss is spread over those that scored lower."
+        )
         if gate.cause == "drop_remains":
-            return f"{fell}, so the drop that failed this pull request earlier is not gone: {advice}"
-        return f"{fell}, beyond noise: {advice}"
-    below = f"The mean of {_beside(grounds.mean, threshold)} is under the threshold of {threshold:g}"
+            return f"The drop that failed this pull request earlier is not gone: {_moved(compared)}. {where}"
+        return f"The outputs got worse: {_moved(compared)}, which is more than noise. {where}"
+    below = f"The score of {_beside(grounds.mean, threshold)} is under the required {threshold:g}."
+    if gate.comparison.cause == "unchanged" and grounds.scoring:
+        return f"{_same_outputs(grounds)} {below}"
     if compared and compared.baseline_mean < threshold:
-        both = f"{below}, as is the baseline's {compared.baseline_mean:.3f}"
-        return f"{both} on the changed scoring set-up" if (grounds.offset or 0) < 0 else both
+        stricter = ", as scored now" if grounds.scoring and (grounds.scoring.offset or 0) < 0 else ""
+        return f"{below} So is the {compared.baseline_mean:.3f} of the version before this change{stricter}."
     return below
 
 
-def _no_failure(grounds: Grounds, gate: GateResult) -> str:
-    plan, compared, mean, found = grounds.plan, grounds.compared, grounds.mean, gate.comparison
+def _undecided(grounds: Grounds, gate: GateResult) -> Explanation:
+    plan, found = grounds.plan, gate.comparison
     if gate.cause == "threshold":
-        return (
-            f"An earlier commit of this pull request was under the threshold of {plan.threshold:g}, and the "
-            f"mean of {mean:.3f} is not over it beyond noise: improve the commit or ask an admin to override"
+        return Explanation(
+            "inconclusive",
+            f"An earlier commit of this pull request scored under the required {plan.threshold:g} "
+            f"(`gate.threshold`). This one's {grounds.mean:.3f} is over it by so little that it may be luck.",
+            "Improve the cases that lose points, and push again.",
         )
-    if compared is None:
-        if plan.threshold is None:
-            return f"There is no baseline and no threshold to hold the mean of {mean:.3f} to"
-        return f"The mean of {mean:.3f} meets the threshold of {plan.threshold:g}; there is no baseline"
-    if gate.cause == "unchanged":
-        return "The target is the baseline's, so both have the very same draws"
-    moved = f"{compared.delta:+z.3f} against the baseline"
-    if gate.verdict == "pass":
-        within = "No drop beyond noise" if found.tolerance is None else "No drop as large as the tolerance"
-        return f"{within} ({moved}); drops smaller than {found.detectable_drop:.3f} can be missed"
+    assert grounds.compared
+    unclear = f"It is not clear whether the outputs got worse: {_moved(grounds.compared)}, but"
     if gate.cause == "out_of_reach":
-        return (
-            f"A tolerance of {found.tolerance:.3g} is out of reach within {plan.max_repeats} repeats "
-            f"({moved}): set `gate.tolerance` to {found.reachable:g} or more, or raise `gate.max_repeats`"
+        return Explanation(
+            "inconclusive",
+            f"{unclear} they vary so much that {plan.max_repeats} repeats of each case cannot rule out a "
+            f"drop of {found.tolerance:.3g}, as the suite demands.",
+            f"Set `gate.tolerance` to {found.reachable:g} or more, or raise `gate.max_repeats`, in the suite "
+            "file on the main branch. Then run the check again.",
         )
-    return (
-        f"After {plan.max_repeats} repeats a drop of {found.tolerance:.3f} is neither shown nor ruled out "
-        f"({moved}): read the changed cases, then change the commit or ask an admin to override"
+    return Explanation(
+        "inconclusive",
+        f"{unclear} they vary so much that {plan.max_repeats} repeats of each case neither showed nor "
+        f"ruled out a drop of {found.tolerance:.3f}.",
+        "Read the cases that scored lower. If they are really worse, fix them and push again.",
     )
+
+
+def _no_failure(grounds: Grounds, gate: GateResult) -> str:
+    compared, mean, threshold = grounds.compared, grounds.mean, grounds.plan.threshold
+    if compared is None:
+        alone = "There is no earlier commit with this suite to compare with."
+        if threshold is None:
+            return f"The score is {mean:.3f}, and was not judged. {alone}"
+        return f"The score of {mean:.3f} meets the required {threshold:g}. {alone}"
+    if gate.cause == "unchanged":
+        return _same_outputs(grounds)
+    found = gate.comparison
+    within = "No drop beyond noise" if found.tolerance is None else "No drop large enough to fail"
+    return f"{within}: {_moved(compared)}. Drops smaller than {found.detectable_drop:.3f} can be missed."
+
+
+def _same_outputs(grounds: Grounds) -> str:
+    scoring, mean = grounds.scoring, grounds.mean
+    if scoring is None:
+        return f"Nothing that the suite tests has changed, so the score stays at {mean:.3f}."
+    only = "Only the scoring set-up changed, not the product"
+    if "cases" in scoring.parts or scoring.offset is None:
+        return f"{only}: on the cases as they are now, it scores {mean:.3f}."
+    if not round(scoring.offset, 3):
+        return f"{only}: the same outputs, scored anew, still get {mean:.3f}."
+    return f"{only}: the same outputs, scored anew, get {mean:.3f} in place of {mean - scoring.offset:z.3f}."
+
+
+def _moved(compared: Difference) -> str:
+    before, after = f"{compared.baseline_mean:.3f}", f"{compared.baseline_mean + compared.delta:z.3f}"
+    if before == after:
+        return f"the score stayed at {after}"
+    return f"the score {'rose' if compared.delta > 0 else 'fell'} from {before} to {after}"
 
 
 def _churn(grounds: Grounds) -> str:
@@ -102,7 +148,7 @@ def _churn(grounds: Grounds) -> str:
     flat = compared and compared.interval[0] <= 0 <= compared.interval[1]
     if not (many and flat):
         return ""
-    return f"; but the flat mean hides {changed} changed cases ({changes.improved} better, {worse} worse)"
+    return f" The flat score hides {changed} changed cases ({changes.improved} better, {worse} worse)."
 
 
 def _despite(grounds: Grounds, gate: GateResult) -> str:
@@ -111,10 +157,11 @@ def _despite(grounds: Grounds, gate: GateResult) -> str:
         return ""
     said = f" {_cases(len(grounds.broken))} got worse: {_named(grounds.broken)}." if grounds.broken else ""
     if gate.excused.threshold:
-        said += f" The mean is under the threshold of {grounds.plan.threshold:g}, but so is the baseline's."
+        said += (
+            f" The score is under the required {grounds.plan.threshold:g}, but was before this change too."
+        )
     if cases := gate.excused.critical:
-        verb = "is" if len(cases) == 1 else "are"
-        said += f" {_critical(grounds, cases)} {verb} under 0.5, as in the baseline."
+        said += f" {_critical(grounds, cases)} scored under 0.5, as before this change."
     return said
 
 

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from runner.ledger.database import Transaction
 from runner.ledger.schema import jobs, spend
+from runner.views.base import DAILY_BUDGET
 from runner.views.suites import DaySpend
 from workers.budget import NANO, Grant, Spend
 
@@ -93,7 +94,7 @@ def _decide(
     today = (_s.repo == account.repo) & (_s.until >= tx.now // DAY * DAY)
     limits = [
         ("the job's budget", "Raise it and run again", budget, _s.job == account.job),
-        ("the repository's daily budget", "Run again tomorrow", daily, today),
+        (DAILY_BUDGET, "Run again tomorrow", daily, today),
     ]
     amount, short = max(need, wish), False
     for name, advice, limit, scope in limits:

@@ -1,6 +1,5 @@
 """An admin's decisions about a job: which ones it allows, their commands, and what their forms do."""
 
-import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +11,6 @@ from runner.api.handlers import Call
 from runner.api.routes import route_of
 from runner.pages.address import url
 from runner.reports.model import Report
-from runner.views.base import DEFAULT_SUITE
 
 Decide = Callable[[Call, Mapping[str, str]], str]  # gives the address to go on to
 
@@ -23,19 +21,15 @@ class Offer:
     command: str
 
 
-def offers(call: Call, report: Report) -> list[Offer]:
-    job, reason = report.job, ["--reason", "WHY"]
-    commands = {}
+def offers(report: Report) -> list[Offer]:
+    job, commands, found = report.job, report.commands, []
     if job.state in ("queued", "running"):
-        commands["cancel"] = ["cancel", job.id]
+        found.append(Offer("cancel", commands.cancel()))
     if report.red:
-        commands["override"] = ["override", job.id, *reason]
+        found.append(Offer("override", commands.override()))
     if job.kind == "evaluate" and job.result and job.sha and not job.working_tree:
-        repo = [] if job.repo == call.service.local_name else ["--repo", job.repo]
-        suite = [] if job.suite == DEFAULT_SUITE else ["--suite", job.suite]
-        commands["reference"] = ["reference", "set", job.sha, *repo, *suite, *reason]
-    service = ["--url", public] if (public := call.service.settings.public_url) else []
-    return [Offer(name, shlex.join(["fairdraw", *words, *service])) for name, words in commands.items()]
+        found.append(Offer("reference", commands.set_reference()))
+    return found
 
 
 def _post(call: Call, handler: Callable[[Call, Any], BaseModel], **fields: str | None) -> None:

@@ -12,7 +12,7 @@ from markupsafe import Markup
 
 from runner.reports import wording
 from runner.reports.model import Report
-from runner.reports.text import clip, visible
+from runner.reports.text import clip, code_spans, visible
 from runner.views.base import Interval
 from runner.views.results import EvaluationResult
 
@@ -37,7 +37,7 @@ def environment(*packages: str) -> Environment:
     )
     style = "".join(loader.get_source(made, "style.css")[0] for loader in loaders)
     policy = f"default-src 'none'; style-src {source_hash(style)}; img-src data:; base-uri 'none'"
-    made.filters["clip"] = clip
+    made.filters.update(clip=clip, prose=_prose)
     made.globals.update(
         say=wording, Axis=Axis, noise_picture=noise_picture, stylesheet=Markup(style), policy=policy
     )
@@ -47,6 +47,11 @@ def environment(*packages: str) -> Environment:
 def source_hash(source: str) -> str:
     """Names one inline style or script in a content security policy."""
     return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
+
+
+def _prose(text: str) -> Markup:
+    parts = enumerate(code_spans(visible(text)))
+    return Markup().join(Markup("<code>{}</code>").format(part) if at % 2 else part for at, part in parts)
 
 
 def _shown(value: Any) -> Any:

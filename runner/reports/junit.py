@@ -17,8 +17,9 @@ def to_junit(report: Report, cases: Iterable[CaseDiff]) -> str:
     root = Element("testsuites", name="fairdraw")
     suite = SubElement(root, "testsuite", name=visible(report.job.name))
     _add_gate(suite, report)
+    shown = {case.case for section in report.sections for case in section.cases if case.change != "improved"}
     for case in cases:
-        _add_case(suite, case, report.red)
+        _add_case(suite, case, report.red, case.case in shown)
     totals = {name: str(len(suite.findall(f"testcase/{tag}"))) for name, tag in _TOTALS.items()}
     for element in (root, suite):
         element.attrib.update(tests=str(len(suite)), **totals)
@@ -30,12 +31,14 @@ def _add_gate(suite: Element, report: Report) -> None:
     test = SubElement(suite, "testcase", classname=suite.attrib["name"], name="gate")
     _mark(test, "gate")
     outcome = "error" if report.job.result is None else "failure" if report.red else None
-    _conclude(test, outcome, f"{report.status}: {report.reason}", report_text(report))
+    advice = "".join(f" What to do: {step.text} {step.command or ''}".rstrip() for step in report.steps[:1])
+    _conclude(test, outcome, f"{report.status}: {report.reason}{advice}", report_text(report))
 
 
-def _add_case(suite: Element, case: CaseDiff, red: bool) -> None:
+def _add_case(suite: Element, case: CaseDiff, red: bool, shown: bool) -> None:
+    """A red report shows the cases behind its verdict."""
     test = SubElement(suite, "testcase", classname=f"{suite.attrib['name']}.cases", name=visible(case.case))
-    failing = not case.quarantined and _to_blame(case)
+    failing = not case.quarantined and (_to_blame(case) or (red and shown))
     if failing:
         _mark(test, "failing")
     elif not case.quarantined and case.change == "unchanged" and case.after and case.after.mean == 1:

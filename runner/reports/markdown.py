@@ -8,7 +8,7 @@ from urllib.parse import quote
 from runner.reports import wording
 from runner.reports.model import Report
 from runner.reports.sections import Sample, Table
-from runner.reports.text import one_line
+from runner.reports.text import code_spans, one_line
 from runner.views.jobs import CaseDiff
 
 LINE_LENGTH = 2000
@@ -23,7 +23,7 @@ _REFERENCE = re.compile(r"@|[#!%&~](?=[\w\"])|\$(?=\d+(?![\d.,]))|:(?=[^\s\d])|\
 _WORD_JOINER = "\u2060"
 
 # When room is short, blocks are kept in this order.
-_HEADLINE, _SUMMARY, _DETAIL = range(3)
+_HEADLINE, _STEP, _SUMMARY, _DETAIL = range(4)
 
 
 def to_markdown(report: Report, limit: int | None = None) -> str:
@@ -52,15 +52,23 @@ def _join(blocks: list[str]) -> str:
 
 
 def _inert(text: str, length: int = LINE_LENGTH) -> str:
-    broken = _REFERENCE.sub(rf"\g<0>{_WORD_JOINER}", one_line(text, length))
+    parts = enumerate(code_spans(one_line(text, length)))
+    return "".join(f"`{part}`" if at % 2 else _escaped(part) for at, part in parts)
+
+
+def _escaped(text: str) -> str:
+    broken = _REFERENCE.sub(rf"\g<0>{_WORD_JOINER}", text)
     return _NUMBERED.sub(r"\g<0>\\", _MARKUP.sub(r"\\\g<0>", broken))
 
 
 def _blocks(report: Report) -> Iterator[tuple[int, str]]:
     yield _HEADLINE, f"### {_ICONS[report.tone]}{report.status}: {_inert(report.title, CELL_LENGTH)}"
     yield _HEADLINE, _inert(report.reason)
+    for number, step in enumerate(report.steps):
+        command = f"\n\n    {one_line(step.command, LINE_LENGTH)}" if step.command else ""
+        yield _STEP, f"{'' if number else '**What to do:** '}{_inert(step.text)}{command}"
     if report.changes:
-        yield _HEADLINE, f"**{wording.counts(report.changes)}**"
+        yield _HEADLINE, f"**Cases: {wording.counts(report.changes)}**"
     for section in report.sections:
         parts = [_table(section.table)] if section.table else []
         parts += [*map(_case, section.cases), *map(_sample, section.samples), *map(_inert, section.lines)]

@@ -10,6 +10,7 @@ from runner.reports.wording import (
     moment,
     percent,
     score,
+    scoring_part,
     short,
     signed,
     signed_span,
@@ -30,6 +31,10 @@ from runner.views.results import (
 
 ROWS_SHOWN = 20
 UNSTABLE_SHOWN = 10
+_MEANINGS = {
+    "Baseline": "The baseline is the version before this change.",
+    "Reference": "The reference is a fixed older version, and decides nothing.",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,7 +90,7 @@ def scores(
         if other.delta is not None:
             spans = signed_span(other.interval), signed_span(other.wide_interval)
             rows.append([f"Change from the {name.lower()}", signed(other.delta), *spans])
-    header = ["", "Mean", "95% interval", "For cases like these"]
+    header = ["", "Mean", "95% interval", "On similar cases"]
     problems = [
         f"The {name.lower()} can no longer run: {o.problem}" for name, o in others.items() if o.problem
     ]
@@ -94,7 +99,14 @@ def scores(
         "scores",
         "Score",
         table,
-        lines=[_evidence(result), *_cut_off(result), *_discarded(result), *lines, *problems, *result.notes],
+        lines=[
+            " ".join([_evidence(result), *map(_MEANINGS.__getitem__, others)]),
+            *_cut_off(result),
+            *_discarded(result),
+            *lines,
+            *problems,
+            *result.notes,
+        ],
     )
 
 
@@ -114,18 +126,24 @@ def _cut_off(result: Measured) -> Iterator[str]:
 
 def _evidence(result: Measured) -> str:
     faults = {"error": result.errored_draws, "unscored output": result.unscored_draws}
-    parts = [count(result.cases, "case"), count(result.repeats, "repeat")]
-    return ", ".join(parts + [count(number, noun) for noun, number in faults.items() if number]) + "."
+    runs = "once" if result.repeats == 1 else f"{result.repeats} times"
+    found = " and ".join(count(number, noun) for noun, number in faults.items() if number)
+    cases = f"{count(result.cases, 'case')}, each run {runs}{found and f', with {found}'}"
+    return f"The score goes from 0 to 1, and is the mean of {cases}."
 
 
 def gate_lines(result: EvaluationResult) -> Iterator[str]:
-    gate = {"threshold": result.threshold, "tolerance": result.tolerance}
-    if terms := [f"{name} {score(value)}" for name, value in gate.items() if value is not None]:
-        yield f"Gate: {', '.join(terms)}."
+    if result.threshold is not None:
+        yield f"A score under {score(result.threshold)} fails (`gate.threshold`)."
+    if result.tolerance is not None and not result.same_outputs:
+        yield (
+            f"The suite is set to catch a drop of {score(result.tolerance)} (`gate.tolerance`), "
+            "and to allow one under half of that."
+        )
     interval = result.baseline and result.baseline.interval
     if result.verdict == "pass" and interval and interval[1] < 0:
         yield (
-            "The drop is more than repeats vary by, but the gate allows it: any edit makes some cases "
+            "The drop is more than repeats vary by, but it is allowed: any edit makes some cases "
             "better and others worse, and a drop under the tolerance can pass."
         )
     if result.noise_floor:
@@ -139,21 +157,21 @@ def gate_lines(result: EvaluationResult) -> Iterator[str]:
 
 
 def _floor_line(floor: FloorSummary) -> str:
-    line = f"Noise floor{' (stale)' if floor.stale else ''}: mean {score(floor.mean)}, sd {score(floor.sd)}"
-    if floor.movement_in_sds is None:
-        return f"{line} for a single run."
-    return f"{line} for a single run; this commit moved {floor.movement_in_sds:+z.1f} sds."
+    dated = " (measured before the suite last changed)" if floor.stale else ""
+    line = f"Noise: with nothing changed, one run's score varies by about {score(floor.sd)}{dated}."
+    moved = round(abs(floor.movement_in_sds or 0), 1)
+    return f"{line} This change moved it {moved} times as far." if moved else line
 
 
 def instrument(change: InstrumentChange | None) -> Section:
     lines = []
     if change and change.parts:
-        lines.append(f"Changed: {', '.join(change.parts)}.")
+        lines.append(f"Changed: {', '.join(map(scoring_part, change.parts))}.")
     if change and change.offset is not None:
         interval = f" (95% interval {signed_span(change.interval)})" if change.interval else ""
         lines.append(
-            f"The new scoring set-up moves the same outputs' mean by {signed(change.offset)}{interval}; "
-            f"the two disagree on {count(change.disagreements, 'case')}."
+            f"On the same outputs, this moves the score by {signed(change.offset)}{interval}, and scores "
+            f"{count(change.disagreements, 'case')} differently. The product has no part in that."
         )
     return Section("instrument", "Changed scoring set-up", lines=lines)
 
@@ -191,25 +209,25 @@ def quarantine(entries: Sequence[Quarantined]) -> Section:
         for each in sorted(entries, key=lambda each: each.review_by)
     ]
     table = Table(["Case", "Mean", "Owner", "Review by", "Reason"], rows, figures=(1,), of_cases=True)
-    return _listing("quarantine", "Quarantine (never gates)", table)
+    return _listing("quarantine", "Quarantined cases, which do not count", table)
 
 
 def alerts(result: FloorResult) -> Section:
     stale = [
-        "The noise floor is stale: the suite, its scorers or its models have changed since."
+        "The suite, its scorers or its models have changed since. `fairdraw noise-floor` measures again."
     ] * result.stale
     return Section("alerts", "Needs attention", lines=[*(alert.message for alert in result.alerts), *stale])
 
 
 def sensitivity(result: FloorResult) -> Section:
     rows = [[f"{tolerance:g}", f"{cases:,}"] for tolerance, cases in result.cases_for_tolerance.items()]
-    table = Table(["Tolerance", "Cases needed"], rows, figures=(0, 1))
+    table = Table(["To catch a drop of", "Cases needed"], rows, figures=(0, 1))
     lines = [can_miss(result.detectable_drop)] if result.detectable_drop else []
-    return _listing("detectable", "What the gate can detect", table, lines=lines)
+    return _listing("detectable", "What this suite can detect", table, lines=lines)
 
 
 def unstable(result: FloorResult) -> Section:
-    header = ["Case", "Mean", "Share of variance", "Cause", "Input"]
+    header = ["Case", "Mean", "Share of noise", "Cause", "Input"]
     rows = [_unstable_row(each) for each in result.unstable]
     table = Table(header, rows, figures=(1, 2), of_cases=True)
     return _listing(
@@ -219,10 +237,12 @@ def unstable(result: FloorResult) -> Section:
 
 def _cause(result: FloorResult) -> str:
     if not result.unstable_cases:
-        return "No case changed its score between repeats. The sd allows for flips too rare to have shown."
+        return (
+            "No case changed its score between repeats. The figure allows for changes too rare to have shown."
+        )
     if not result.judge_share:
-        return "The target causes all of the variance."
-    return f"The judge causes {result.judge_share:.0%} of the variance, the target the rest."
+        return "All of the noise comes from the outputs, and none from a judge."
+    return f"The judge causes {result.judge_share:.0%} of the noise, and the outputs the rest."
 
 
 def _unstable_row(case: UnstableCase) -> list[str]:
@@ -232,9 +252,9 @@ def _unstable_row(case: UnstableCase) -> list[str]:
 def calibration(result: CalibrationResult) -> Section:
     rates = {
         "Agreement with the labels": result.agreement,
-        "Cohen's kappa": result.kappa,
-        "False-pass rate": result.false_pass,
-        "False-fail rate": result.false_fail,
+        "Agreement beyond chance (Cohen's kappa)": result.kappa,
+        "Bad outputs that it passes": result.false_pass,
+        "Good outputs that it fails": result.false_fail,
         "Agreement with itself": result.self_agreement,
     }
     rows = [[name, score(rate.value), span(rate.interval)] for name, rate in rates.items()]

@@ -7,6 +7,7 @@ from dataclasses import replace
 from defusedxml.ElementTree import fromstring, tostring
 
 from runner.reports import wording
+from runner.reports.advice import Step
 from runner.reports.markdown import to_markdown
 from runner.reports.model import Report
 from runner.reports.sections import Section, Table
@@ -25,6 +26,7 @@ def with_overview(reports: Sequence[Report]) -> list[Report]:
         worst,
         title=f"{len(reports)} suites at {wording.revision(worst.job)}",
         reason="; ".join(f"{status}: {number}" for status, number in counts.items()).capitalize() + ".",
+        steps=[Step("Follow the steps in each suite's own report, below.")] if worst.tone != "good" else [],
         changes=None,
         sections=[Section("suites", "Suites", table)],
     )

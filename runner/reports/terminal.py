@@ -23,6 +23,7 @@ class _Line(NamedTuple):
     indent: int = 0
     label: str = ""  # stands left of the text, which wraps beside it
     wraps: bool = True
+    label_style: str = "dim"
 
 
 def print_report(report: Report) -> None:
@@ -50,11 +51,12 @@ def report_text(report: Report) -> str:
 
 
 def _report(report: Report) -> Iterator[_Line]:
-    yield _Line(f"{report.status.upper()}  {report.title}", _STYLES[report.tone])
-    yield _Line(report.reason)
-    if report.changes:
-        yield _Line()
-        yield _Line(wording.counts(report.changes), "bold")
+    yield _Line(report.reason, label=f"{report.status.upper()}  ", label_style=_STYLES[report.tone])
+    for number, step in enumerate(report.steps):
+        yield _Line(step.text if number else f"What to do: {step.text}")
+        if step.command:
+            yield _Line(step.command, "bold", indent=4, wraps=False)
+    yield from _heading(report.title + (f": {wording.counts(report.changes)}" if report.changes else ""))
     for section in report.sections:
         yield from _section(section)
     yield _Line()
@@ -130,7 +132,7 @@ def _case_detail(detail: CaseDetail) -> Iterator[_Line]:
                 wording.moment(p.at),
                 wording.short(p.sha),
                 wording.score(p.mean),
-                wording.words(p.change),
+                wording.counted(p.change),
             ]
             for p in detail.history
         ]
@@ -186,4 +188,4 @@ def _write(lines: Iterable[_Line]) -> None:
             room = max(20, console.width - line.indent - len(line.label))
             rows = text.wrap(console, room, overflow="fold") if line.wraps else text.split(allow_blank=True)
             for margin, row in _margins(line, (row.plain for row in rows)):
-                console.print(Text.assemble((margin, "dim"), (row, line.style)))
+                console.print(Text.assemble((margin, line.label_style), (row, line.style)))

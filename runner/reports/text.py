@@ -8,6 +8,12 @@ _HIDDEN = re.compile(
 )
 # GitHub obeys `::name` after leading blanks. It, Azure and TeamCity obey their `##…[` anywhere in a line.
 _COMMAND = re.compile(r"^([^\S\n]*)(?=::)|(##(?:vso|teamcity)?)(?=\[)", re.MULTILINE | re.IGNORECASE)
+_CODE = re.compile(r"(?<![^ (])`([\w-][\w .=/-]*)`(?!`)", re.ASCII)
+
+
+def code_spans(text: str) -> list[str]:
+    """Prose and `code` in turn. The code is only such as no format needs to escape."""
+    return _CODE.split(text)
 
 
 def visible(text: str) -> str:

@@ -91,8 +91,34 @@ def moment(at: datetime) -> str:
     return f"{at.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
 
 
+def sentence(text: str) -> str:
+    """An error's message, which starts in lower case and may end in a traceback."""
+    first = text.partition(" ")[0]
+    text = text[0].upper() + text[1:] if first.isalpha() else text
+    return text if "\n" in text or text.endswith(".") else f"{text}."
+
+
+def counted(change: str) -> str:
+    return "unchanged or within noise" if change == "unchanged" else words(change)
+
+
 def counts(changes: Changes) -> str:
-    return ", ".join(f"{number:,} {words(change)}" for change, number in changes)
+    return ", ".join(f"{number:,} {counted(change)}" for change, number in changes)
+
+
+def change_of(case: CaseDiff) -> str:
+    """A case counts as unchanged until it moves beyond its own noise, but its figures show any move."""
+    if case.change == "unchanged" and (moved := round(case.delta or 0, 3)):
+        return f"{'lower' if moved < 0 else 'higher'} but within its noise"
+    return words(case.change)
+
+
+def scoring_part(part: str) -> str:
+    """`scorer helpful: rubric` as `the rubric of the scorer helpful`."""
+    scorer, _, option = part.rpartition(": ")
+    if part.startswith("judge build of "):
+        return f"the provider's version of the judge {part.removeprefix('judge build of ')}"
+    return f"the `{option}` of the {scorer}" if scorer else f"the {part}"
 
 
 def marks(case: CaseDiff) -> list[str]:
@@ -108,7 +134,7 @@ def compared(case: CaseDiff) -> bool:
 
 def standing(case: CaseDiff) -> str:
     """As in `1.000 → 0.333, degraded, high severity`."""
-    return ", ".join([movement(case), *([words(case.change)] if compared(case) else []), *marks(case)])
+    return ", ".join([movement(case), *([change_of(case)] if compared(case) else []), *marks(case)])
 
 
 def movement(case: CaseDiff) -> str:

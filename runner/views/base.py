@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 WORKING_TREE = "working-tree"  # stands for a revision in local runs
 LOCAL_REPO = "local"
 DEFAULT_SUITE = "fairdraw.yaml"
+DAILY_BUDGET = "the repository's daily budget"  # as the error of a job that it stops names it
 
 Kind = Literal["evaluate", "noise_floor", "rescore", "calibration", "trial", "comparison"]
 TRIALS: tuple[Kind, ...] = ("trial", "comparison")  # their outputs never reach a verdict

@@ -10,9 +10,19 @@ from runner.views.results import Changes, Result
 
 # `changed` is all but `unchanged`, with added and removed cases and those that have an errored draw.
 # `worse` is degraded or newly erroring. `always_failing` has every score under 0.5, on both sides.
+# `failed` are the cases behind the verdict.
 CaseFilter = (
     Literal[
-        "changed", "all", "added", "removed", "quarantined", "errored", "worse", "unstable", "always_failing"
+        "changed",
+        "all",
+        "added",
+        "removed",
+        "quarantined",
+        "errored",
+        "worse",
+        "unstable",
+        "always_failing",
+        "failed",
     ]
     | Change
 )

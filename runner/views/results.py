@@ -119,6 +119,7 @@ class Alert(View):
 class EvaluationResult(Measured, Counted):
     verdict: Verdict
     reason: str
+    advice: str | None = Field(None, description="The way out of an `inconclusive`")
     final: bool = Field(description="False on a throwaway ledger, or while a passing fault leaves a doubt")
     decided: Decided
     detectable_drop: float | None
@@ -134,6 +135,21 @@ class EvaluationResult(Measured, Counted):
     earlier_verdicts: list[Decided] = Field(description="Of the same `pr`, oldest first")
     override: Override | None = None
     alerts: list[Alert] = Field([], description="On the trusted branch: drift from the reference")
+
+    @property
+    def blocks(self) -> bool:
+        """The verdict stops a merge."""
+        return self.verdict in ("fail", "inconclusive") and not self.override
+
+    @property
+    def same_outputs(self) -> bool:
+        """The baseline has the very same outputs. Only that leaves a difference with no uncertainty."""
+        return self.baseline is not None and self.baseline.stderr == 0
+
+    @property
+    def rescored(self) -> bool:
+        """All that moved the mean is a change of scoring."""
+        return self.same_outputs and bool(self.instrument_change and self.instrument_change.disagreements)
 
 
 class Bin(View):

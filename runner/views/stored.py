@@ -48,6 +48,7 @@ class StoredVerdict(_Record):
     key: str
     decided: Decided
     reason: str
+    advice: str | None = None
     drop: float | None = None
     under_threshold: bool = False
     failed_critical: list[str] = []

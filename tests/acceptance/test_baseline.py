@@ -78,7 +78,7 @@ def test_a_branch_that_left_main_before_its_suite_or_has_no_common_history_must_
     app.switch("early")
     for sha in (app.push(), unrelated):
         result = app.result(sha)
-        assert (result["verdict"], "Rebase" in result["reason"]) == ("inconclusive", True)
+        assert (result["verdict"], "Rebase" in result["advice"]) == ("inconclusive", True)
 
 
 def test_on_main_a_red_stays_red_until_it_is_fixed_or_accepted(app):

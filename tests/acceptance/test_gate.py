@@ -136,7 +136,7 @@ def test_a_tolerance_out_of_reach_is_inconclusive_and_can_be_overridden(app):
     gate = {"tolerance": 0.001}
     app.push(suite(gate=gate), rows(10))
     result = app.result(app.propose("pr", suite("v2", gate=gate)), repeats=4)
-    assert (result["verdict"], "out of reach" in result["reason"], result["repeats"]) == (
+    assert (result["verdict"], "`gate.tolerance`" in result["advice"], result["repeats"]) == (
         "inconclusive",
         True,
         4,
@@ -200,7 +200,7 @@ def test_a_low_main_is_red_but_cannot_block_its_repair(app):
     assert app.result(app.propose("worse", suite("break:8")))["verdict"] == "fail"
     reworded = app.result(app.propose("reworded", suite("again break:5", gate={"threshold": 0.9})))
     assert (reworded["verdict"], reworded["final"]) == ("pass", True)
-    assert "but so is the baseline's" in reworded["reason"]
+    assert "but was before this change too" in reworded["reason"]
     app.switch("main")
     app.git("merge", "--quiet", "--no-ff", "--message", "Merge", "reworded")
     assert app.result()["verdict"] == "fail"
@@ -210,7 +210,7 @@ def test_a_critical_case_that_main_fails_too_blocks_only_main(app):
     app.push(suite("break:1"), [*rows(1, severity="critical"), *rows(9)[1:]])
     assert app.result()["verdict"] == "fail"
     result = app.result(app.propose("pr", suite("again break:1")))
-    assert (result["verdict"], "c0 is under 0.5, as in the baseline" in result["reason"]) == ("pass", True)
+    assert (result["verdict"], "c0 scored under 0.5, as before" in result["reason"]) == ("pass", True)
 
 
 def test_a_critical_case_that_failed_cannot_be_reworded_through(app):
@@ -294,7 +294,7 @@ def test_a_flat_mean_over_many_changed_cases_is_called_out(app):
     app.push(suite(), rows(120))
     result = app.result(app.propose("pr", suite("v2")))
     assert (result["changes"]["improved"], result["changes"]["degraded"]) == (60, 60)
-    assert "flat mean hides 120" in result["reason"]
+    assert "flat score hides 120" in result["reason"]
 
 
 def test_a_release_tag_can_be_the_baseline(app):

@@ -70,8 +70,16 @@ def test_a_report_tells_its_story_in_order(render):
     result = evaluation(override=Override(by="ada", reason="accepted", at=AT))
     text = render(build_report(job(result), diff(case())))
     text = Tags(text.partition("<main")[2]).text if render is to_html else text
-    story = ["overridden", "the mean fell", "4 degraded", "0.828", "baseline bbbbbbbb", "reference cccccccc"]
-    story += ["sd 0.018", "changed scoring set-up", "ada overrode", "within 30 days", "within 14 days"]
+    story = [
+        "overridden",
+        "the mean fell",
+        "what to do",
+        "4 degraded",
+        "0.828",
+        "baseline bbbbbbbb",
+        "reference cccccccc",
+    ]
+    story += ["about 0.018", "changed scoring set-up", "ada overrode", "within 30 days", "within 14 days"]
     story += ["helpful: judged", "(overdue)", "0.41 of a"]
     places = [text.lower().index(part) for part in story]
     assert places == sorted(places)
@@ -79,7 +87,8 @@ def test_a_report_tells_its_story_in_order(render):
 
 @pytest.mark.parametrize("render", FORMATS)
 @pytest.mark.parametrize(
-    ("kind", "figure"), [("noise_floor", "sd of 0.018"), ("rescore", "-0.028"), ("calibration", "0.913")]
+    ("kind", "figure"),
+    [("noise_floor", "give or take 0.018"), ("rescore", "-0.028"), ("calibration", "0.913")],
 )
 def test_each_kind_gives_its_own_figure(render, kind, figure):
     assert figure in render(report_of("refunds", kind))
@@ -88,7 +97,7 @@ def test_each_kind_gives_its_own_figure(render, kind, figure):
 @pytest.mark.parametrize("render", FORMATS)
 @pytest.mark.parametrize("state", ["queued", "running", "error", "cancelled", "over_budget"])
 def test_a_job_with_no_result_shows_cause_or_progress_and_cost(render, state):
-    error = "the key was refused" if state == "error" else None
+    error = "The key was refused" if state == "error" else None
     text = render(build_report(job(None, state=state, error=error), None))
     assert (error or "90 of 360 outputs") in text
     assert "0.41" in text and "Mean" not in text
@@ -96,7 +105,7 @@ def test_a_job_with_no_result_shows_cause_or_progress_and_cost(render, state):
 
 def test_a_zero_is_a_figure_and_an_unknown_cost_is_not():
     text = report_text(build_report(job(evaluation(threshold=0), budget_usd=0, cost_usd=0), None))
-    assert "threshold 0.000" in text and "$0.00 of a $0.00 budget" in text
+    assert "under 0.000 fails" in text and "$0.00 of a $0.00 budget" in text
     assert "$0.000036 of" in report_text(build_report(job(evaluation(), cost_usd=0.000036), None))
     assert "cost is unknown" in report_text(build_report(job(evaluation(), cost_usd=None), None))
 
@@ -108,8 +117,8 @@ def test_a_mean_that_moved_stands_beside_the_one_that_decided():
 
 def test_losses_come_before_gains_and_quarantined_cases_stay_out():
     cases = [case("gain", change="improved"), case("parked", quarantined=True), case("loss")]
-    text = report_text(build_report(job(evaluation()), diff(*cases)))
-    assert text.index("loss") < text.index("gain") and "parked" not in text
+    text = report_text(build_report(job(evaluation(verdict="pass")), diff(*cases)))
+    assert text.index("loss  ") < text.index("gain  ") and "parked" not in text
 
 
 def test_an_output_of_tool_calls_alone_shows_them():
@@ -120,13 +129,13 @@ def test_an_output_of_tool_calls_alone_shows_them():
 
 
 def test_with_no_baseline_the_worst_cases_are_the_lowest():
-    alone = job(evaluation(baseline=None))
+    alone = job(evaluation(verdict="ungated", baseline=None))
     means = {"fine": 1, "half": 0.5, "wrong": 0}
     cases = [case(name, change="unchanged", before=None, after=side("x", at)) for name, at in means.items()]
     text = report_text(build_report(alone, diff(*cases)))
     assert (diff_filter(alone), diff_filter(job(evaluation())), diff_filter(job(None))) == (
         "all",
-        "changed",
+        "failed",
         None,
     )
     assert text.index("wrong") < text.index("half") and "fine" not in text
@@ -267,5 +276,5 @@ def test_a_pass_explains_an_interval_that_lies_below_zero():
     def text(verdict):
         return report_text(build_report(job(evaluation(verdict=verdict)), None))
 
-    assert "the gate allows it" in text("pass")
-    assert "the gate allows it" not in text("fail")
+    assert "it is allowed" in text("pass")
+    assert "it is allowed" not in text("fail")

@@ -1,0 +1,129 @@
+"""What the reader of a report should do next."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from runner.views.base import DAILY_BUDGET, DEFAULT_SUITE, LOCAL_REPO
+from runner.views.jobs import Job
+from runner.views.results import EvaluationResult
+
+_KEPT = "It goes on from where it stopped, and pays for no output twice."
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    text: str
+    command: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Commands:
+    """The commands about one job, as its reader must type them."""
+
+    job: Job
+    service: str | None = None  # its address, unless the job ran locally
+    cases: Sequence[str] = ()  # to name in place of a job that only its CI runner knows
+
+    def try_failed(self) -> str:
+        if self.cases:
+            return _typed("try", *(f"--case={case}" for case in self.cases), *self._suite)
+        return _typed("try", "--failed", self.job.id, *self._suite, *self._url)
+
+    def override(self) -> str:
+        return _typed("override", self.job.id, "--reason", "WHY", *self._url)
+
+    def cancel(self) -> str:
+        return _typed("cancel", self.job.id, *self._url)
+
+    def rescore(self) -> str:
+        return _typed("rescore", *self._at, *self._url)
+
+    def set_reference(self) -> str:
+        return _typed("reference", "set", *self._at, "--reason", "WHY", *self._url)
+
+    @property
+    def _at(self) -> list[str]:
+        job = self.job
+        revision = [job.sha] if job.sha and not job.working_tree else []
+        return [*revision, *([] if job.repo == LOCAL_REPO else ["--repo", job.repo]), *self._suite]
+
+    @property
+    def _suite(self) -> list[str]:
+        return [] if self.job.suite == DEFAULT_SUITE else ["--suite", self.job.suite]
+
+    @property
+    def _url(self) -> list[str]:
+        return ["--url", self.service] if self.service else []
+
+
+def _typed(*words: str) -> str:
+    return shlex.join(["fairdraw", *words])
+
+
+def steps(commands: Commands) -> list[Step]:
+    """Empty while a job runs, and for a finished one that gives no verdict."""
+    job = commands.job
+    if isinstance(job.result, EvaluationResult):
+        return list(_after_verdict(job.result, commands))
+    match job.state:
+        case "over_budget" if DAILY_BUDGET in (job.error or ""):
+            raise_it = "ask an admin to raise `daily_budget_usd` in the settings"
+            return [Step(f"Run the check again tomorrow (UTC), or {raise_it} and run it today. {_KEPT}")]
+        case "over_budget":
+            return [
+                Step(
+                    f"Raise `budget_usd` in {job.suite} on the main branch, then run the check again. "
+                    f"{_KEPT} `fairdraw check` estimates what it needs."
+                ),
+                Step(
+                    "A pull request cannot raise its own budget, but an admin or a local run can pass "
+                    "`--budget-usd`, up to the settings' `job_budget_usd`."
+                ),
+            ]
+        case "error":
+            fix = "If a provider or the app is down, wait until it is back; otherwise fix the cause above."
+            return [Step(f"{fix} Then run the check again. {_KEPT}")]
+        case "cancelled":
+            return [Step(f"To get a result, run the check again. {_KEPT}")]
+    return []
+
+
+def _after_verdict(result: EvaluationResult, commands: Commands) -> Iterator[Step]:
+    changes, job = result.changes, commands.job
+    broke = changes.degraded or changes.newly_erroring
+    if result.override:
+        yield Step(
+            f"Nothing: {result.override.by} let this change through, so the check passes when run again."
+        )
+    elif result.blocks:
+        yield from _to_unblock(result, commands)
+    elif result.rescored:
+        yield Step(
+            "Nothing blocks the merge. Make sure that the new scores are the ones you want: later commits "
+            "are measured against them. This lists the cases whose score moved, and why:",
+            commands.rescore(),
+        )
+    elif broke:
+        yield Step("Nothing blocks the merge. To look into the cases that got worse:", commands.try_failed())
+    elif result.verdict == "ungated":
+        trusted = "Once the suite is committed" if job.working_tree else "Once the suite is"
+        yield Step(f"Nothing. {trusted} on the main branch, later changes are compared with it.")
+    else:
+        yield Step("Nothing: this check does not block the merge.")
+
+
+def _to_unblock(result: EvaluationResult, commands: Commands) -> Iterator[Step]:
+    again = "run this again" if commands.job.working_tree else "push again"
+    tries = "This runs them on your working copy, and shows each output"
+    if result.verdict == "fail":
+        yield Step(f"Fix the cases below, and {again}. {tries}:", commands.try_failed())
+    elif result.advice:
+        yield Step(result.advice)
+    futile = "Running the check again with nothing changed gives the same result. " if result.final else ""
+    where = " in a CI job, where the results are kept" if commands.cases else ""
+    yield Step(
+        f"{futile}To merge the change as it is, ask an admin to override{where}, "
+        "with a reason in place of WHY:",
+        commands.override(),
+    )
