@@ -138,7 +138,7 @@ def test_with_no_baseline_the_worst_cases_are_the_lowest():
         "failed",
         None,
     )
-    assert text.index("wrong") < text.index("half") and "fine" not in text
+    assert text.index("wrong  ") < text.index("half  ") and "fine" not in text
 
 
 @pytest.mark.parametrize(
