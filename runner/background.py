@@ -5,7 +5,7 @@ import gc
 import logging
 import secrets
 import signal
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -48,7 +48,7 @@ async def background(
     *,
     work: bool,
     concurrency: int | None = None,
-    only_job: str | None = None,
+    only_jobs: Collection[str] = (),
 ) -> AsyncIterator[Background]:
     settings, holder = service.settings, secrets.token_hex(8)
     ledger = WorkLedger(service)
@@ -57,17 +57,19 @@ async def background(
         stack.push_async_callback(running.queue.close)
         worker = recorder = None
         if work:
-            for repo in () if only_job else settings.repos:
+            for repo in () if only_jobs else settings.repos:
                 await asyncio.to_thread(service.note_environment, repo)
             limit = concurrency or settings.worker_concurrency
             pool = Providers(service.providers, redis_url=settings.redis_url, concurrency=limit)
             providers = await stack.enter_async_context(pool)
-            recorder = Recorder(ledger, holder, settings.lease_seconds, _LOCAL_PATIENCE if only_job else None)
+            recorder = Recorder(
+                ledger, holder, settings.lease_seconds, _LOCAL_PATIENCE if only_jobs else None
+            )
             worker = Worker(
                 WorkerContext(holder, ledger, recorder, running.queue, providers, service.data_dir)
             )
             running.parts.append(asyncio.create_task(worker.run()))
-        running.parts.append(asyncio.create_task(_reconcile(service, running.queue, recorder, only_job)))
+        running.parts.append(asyncio.create_task(_reconcile(service, running.queue, recorder, only_jobs)))
         running.parts.append(asyncio.create_task(_enqueue_posts(service, running.queue)))
         stack.push_async_callback(_stop, running.parts)
         if worker:
@@ -83,12 +85,14 @@ def _open_queue(redis_url: str | None) -> Queue:
     return ArqQueue(redis_url)
 
 
-async def _reconcile(service: Service, queue: Queue, recorder: Recorder | None, only_job: str | None) -> None:
+async def _reconcile(
+    service: Service, queue: Queue, recorder: Recorder | None, only_jobs: Collection[str]
+) -> None:
     """On a timer of its own, so that it works whatever has become of the queue."""
     while True:
         try:
             held = recorder.held() if recorder else []
-            await queue.put(await asyncio.to_thread(reconcile, service, held, only_job))
+            await queue.put(await asyncio.to_thread(reconcile, service, held, only_jobs))
         except Unavailable as error:
             log.warning("cannot reconcile: %s", error)
         await asyncio.sleep(service.settings.lease_seconds / 8)

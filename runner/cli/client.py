@@ -3,13 +3,13 @@
 import os
 import subprocess
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from runner.ci.context import detect
 
 Json = dict[str, Any]
-ShowProgress = Callable[[Json], None]
+ShowProgress = Callable[[Sequence[Json]], None]
 
 _CASES_A_PAGE = 500
 
@@ -28,13 +28,19 @@ class Client(ABC):
         """The fields that name a suite at a commit."""
         return {**self.suite_of(suite), "sha": self.revision(revision)}
 
+    def refreshed(self, jobs: Sequence[Json], wait: float = 0) -> list[Json]:
+        """The first unfinished job gets `wait` seconds to end."""
+        ids = unfinished(jobs)
+        now = {id: self.get("/v1/jobs/{id}", id, wait=wait if id == ids[0] else 0) for id in ids}
+        return [now.get(job["id"], job) for job in jobs]
+
     @abstractmethod
     def call(self, method: str, path: str, id: str, values: Json) -> Json:
         """`path` is the route's, with `{id}` left in."""
 
     @abstractmethod
-    def wait(self, job: Json, progress: ShowProgress) -> Json:
-        """The job, once it is over."""
+    def wait(self, jobs: Sequence[Json], progress: ShowProgress) -> Sequence[Json]:
+        """The jobs, once all are over."""
 
     @abstractmethod
     def repo(self) -> str: ...
@@ -55,8 +61,8 @@ def given(values: Json) -> Json:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def is_over(job: Json) -> bool:
-    return job["state"] not in ("queued", "running")
+def unfinished(jobs: Sequence[Json]) -> list[str]:
+    return [job["id"] for job in jobs if job["state"] in ("queued", "running")]
 
 
 def every_case(client: Client, job: str) -> Iterator[Json]:

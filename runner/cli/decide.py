@@ -36,7 +36,7 @@ def set_reference(client: Client, rev: str, reason: str, suite: str | None) -> N
     """Freeze a commit, and measure its offset from the last one."""
     frozen = client.post("/v1/reference", **client.at(rev, suite), reason=reason)
     if frozen["job"]:
-        job = finished(client, client.get("/v1/jobs/{id}", frozen["job"]))
+        [job] = finished(client, [client.get("/v1/jobs/{id}", frozen["job"])])
         if job["state"] != "done":
             say(f"fairdraw: the reference is set, but not measured: {job['error'] or job['state']}")
         frozen = client.get("/v1/reference", **client.suite_of(suite))

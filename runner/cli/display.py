@@ -32,7 +32,6 @@ from runner.views.suites import (
 from runner.views.tokens import NewToken, Token, TokenList
 
 _CELL_LENGTH = 80
-_DISAGREEMENTS_PRINTED = 3
 
 
 def show(view: str, document: Json) -> None:
@@ -68,9 +67,6 @@ def report(
         context, key = comment
         for warning in publish(context, partial(joined_markdown, reports), key, os.environ):
             click.echo(plain(f"fairdraw: {warning}"), err=True)
-    if jobs[0].kind == "comparison":  # more cases would push its table off the screen
-        del jobs[0].outputs[_DISAGREEMENTS_PRINTED:]
-        reports = [build_report(jobs[0], None, own[0].link)]
     # A terminal ends with what matters most.
     for place, each in enumerate(reversed(reports) if printed else ()):
         click.echo("\n" * bool(place), nl=False)

@@ -3,6 +3,7 @@
 import asyncio
 import getpass
 import os
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
@@ -11,7 +12,7 @@ from runner.api.handlers import Call
 from runner.api.routes import ROUTES, Route
 from runner.api.watcher import Watcher
 from runner.ci.context import detect
-from runner.cli.client import Client, Json, ShowProgress, is_over
+from runner.cli.client import Client, Json, ShowProgress, unfinished
 from runner.cli.output import say
 from runner.errors import BadInput, FairdrawError
 from runner.git.trees import WorkingTree
@@ -58,33 +59,33 @@ class LocalClient(Client):
                 ) from None
             raise
 
-    def wait(self, job: Json, progress: ShowProgress) -> Json:
-        if is_over(job):
-            return job
+    def wait(self, jobs: Sequence[Json], progress: ShowProgress) -> Sequence[Json]:
+        if not unfinished(jobs):
+            return jobs
         from runner.background import background, first_of, run_loop  # 130 ms, which only a job needs
 
-        service, id = self.service(), job["id"]
+        service = self.service()
         watcher = Watcher(service, tick=1)  # progress is read anyway, and a job that ends here says so
 
         async def follow() -> None:
-            nonlocal job
-            while not is_over(job):
-                progress(job)
-                await watcher.wait(id, _PROGRESS_SECONDS)
-                job = await asyncio.to_thread(self.get, "/v1/jobs/{id}", id)
+            nonlocal jobs
+            while ids := unfinished(jobs):
+                progress(jobs)
+                await watcher.wait(ids[0], _PROGRESS_SECONDS)
+                jobs = await asyncio.to_thread(self.refreshed, jobs)
 
         async def work(stop: asyncio.Event) -> None:
-            parts = background(service, work=not service.settings.redis_url, only_job=id)
+            parts = background(service, work=not service.settings.redis_url, only_jobs=unfinished(jobs))
             async with watcher.watching(), parts as running:
                 await first_of(follow(), stop.wait(), running.failed())
                 if stop.is_set():
                     say("Storing the calls in flight. Press Ctrl-C again to stop at once.")
 
         run_loop(work)
-        if not is_over(job):
+        if unfinished(jobs):
             resume = "What was paid for is kept: run the same command to resume"
             raise FairdrawError("interrupted" if self._ephemeral else f"interrupted. {resume}")
-        return job
+        return jobs
 
     def repo(self) -> str:
         return self._repo

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 Command = Callable[..., Any]
 FILE = click.Path(dir_okay=False, path_type=Path)
 _CHECKOUT = "fairdraw.checkout"
+_YAML = (".yaml", ".yml")
 _REPORTS = {"html": "an HTML", "junit": "a JUnit", "markdown": "a Markdown"}
 
 
@@ -33,7 +34,9 @@ class _StrictCommand(click.Command):
             if isinstance(option, click.Option) and not (option.multiple or option.is_flag):
                 option.multiple = True
                 single.append(option)
-        values, _, _ = probe.make_parser(ctx).parse_args(list(args))
+        values, extra, _ = probe.make_parser(ctx).parse_args(list(args))
+        if "suites" in values and any(str(word).endswith(_YAML) for word in (values.get("rev"), *extra)):
+            raise click.UsageError("give each suite its own --suite, or put the glob in quotes", ctx)
         for option in single:
             if len(set(values.get(option.name or "", ()))) > 1:
                 name = max(option.opts, key=len)

@@ -68,7 +68,7 @@ def conclude(client: Client, jobs: Sequence[Json], files: ReportFiles, comment: 
     for job in jobs:
         if job["state"] == "done" and job["calls"]:
             say(f"Job {job['id']} had already ended. Its calls and cost are from then; this run adds none.")
-    jobs = [finished(client, job) for job in jobs]
+    jobs = finished(client, jobs)
     present(client, jobs, files, comment)
     for job in jobs:
         if job["error"] and json_mode():
@@ -95,26 +95,27 @@ def refresh_seconds() -> int:
     return 1 if sys.stderr.isatty() else _LOG_LINE_SECONDS
 
 
-def finished(client: Client, job: Json) -> Json:
-    """Wait for the job. A terminal shows a bar meanwhile, and a log a line now and then."""
+def finished(client: Client, jobs: Sequence[Json]) -> Sequence[Json]:
+    """Wait for the jobs. A terminal shows a bar meanwhile, and a log a line now and then."""
     terminal = sys.stderr.isatty()
     next_line = 0.0
 
-    def show(job: Json) -> None:
+    def show(jobs: Sequence[Json]) -> None:
         nonlocal next_line
-        done, total = job["progress"]["done"], job["progress"]["total"]
-        cost = "cost unknown" if job["cost_usd"] is None else f"${job['cost_usd']:.2f}"
-        cost = f"about {cost}" if job.get("cost_estimated") else cost
-        figures = f"{done:,}/{total:,} draws, {cost}"
+        done, total = (sum(job["progress"][count] for job in jobs) for count in ("done", "total"))
+        about = "about " * any(job.get("cost_estimated") for job in jobs)
+        figures = f"{done:,}/{total:,} outputs, {about}${sum(job['cost_usd'] or 0 for job in jobs):.2f}"
+        state = "queued" if all(job["state"] == "queued" for job in jobs) else "running"
         if terminal:
             bar = "#" * (_BAR_WIDTH * min(done, total) // max(total, 1))
-            click.echo(f"\r\x1b[K{job['state']} [{bar:.<{_BAR_WIDTH}}] {figures}", err=True, nl=False)
+            click.echo(f"\r\x1b[K{state} [{bar:.<{_BAR_WIDTH}}] {figures}", err=True, nl=False)
         elif time.monotonic() >= next_line:
             next_line = time.monotonic() + _LOG_LINE_SECONDS
-            click.echo(f"job {job['id']} {job['state']}: {figures}", err=True)
+            which = f"{len(jobs)} jobs" if jobs[1:] else f"job {jobs[0]['id']}"
+            click.echo(f"{which} {state}: {figures}", err=True)
 
     try:
-        return client.wait(job, show)
+        return client.wait(jobs, show)
     finally:
         if terminal:
             click.echo("\r\x1b[K", err=True, nl=False)

@@ -5,10 +5,11 @@ import os
 import posixpath
 import re
 import time
+from collections.abc import Sequence
 from urllib.parse import quote, urlencode
 
 from runner.ci.context import detect
-from runner.cli.client import Client, Json, ShowProgress, git_says, is_over, resolved
+from runner.cli.client import Client, Json, ShowProgress, git_says, resolved, unfinished
 from runner.cli.output import refresh_seconds, say
 from runner.errors import BadInput, FairdrawError, Unavailable
 from runner.http import NotSent, Transient, send
@@ -41,17 +42,18 @@ class RemoteClient(Client):
         self._repo = repo
         self._patience = _FIRST_CONTACT_SECONDS
 
-    def wait(self, job: Json, progress: ShowProgress) -> Json:
+    def wait(self, jobs: Sequence[Json], progress: ShowProgress) -> Sequence[Json]:
         try:
-            while not is_over(job):
-                progress(job)
-                job = self.get("/v1/jobs/{id}", job["id"], wait=refresh_seconds())
+            while unfinished(jobs):
+                progress(jobs)
+                jobs = self.refreshed(jobs, refresh_seconds())
         except KeyboardInterrupt:
+            cancel = " and ".join(f"`fairdraw cancel {job}`" for job in unfinished(jobs))
             raise FairdrawError(
                 "interrupted, but the job goes on at the service. Run the same command to resume waiting, "
-                f"or `fairdraw cancel {job['id']}` to stop it"
+                f"or {cancel} to stop it"
             ) from None
-        return job
+        return jobs
 
     def repo(self) -> str:
         if self._repo:

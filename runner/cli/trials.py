@@ -97,7 +97,7 @@ def _watch(client: Client, request: Json) -> None:
     for _ in _saves(lambda: options.checkout_client().project_files(request["suite"])):
         job, problem = None, None
         try:
-            job = finished(client, client.post("/v1/trials", **request))
+            [job] = finished(client, [client.post("/v1/trials", **request)])
         except BadInput as error:
             problem = str(error)
         if last == (last := (job["id"], job["state"]) if job else problem):

@@ -7,6 +7,7 @@ import numpy as np
 
 from runner.evaluate import outcomes
 from runner.evaluate.metrics import metrics_of
+from runner.evaluate.scores import COST
 from runner.evaluate.state import Conclusion, Need, State
 from runner.plan.keys import instrument_of
 from runner.plan.model import CANDIDATE, Role
@@ -64,7 +65,6 @@ def _variant(state: State, role: Role) -> Variant:
     tally, scored = scores.tally, scores.tally.n > 0
     variant = Variant(
         name=plan.variants[role],
-        cost_usd=float(scores.cost @ tally.drawn) / 1e9,
         errored_draws=int(tally.errored.sum()),
         unscored_draws=int(scores.unscored.sum()),
         cut_off_draws=state.outputs.cut_off[role],
@@ -74,6 +74,8 @@ def _variant(state: State, role: Role) -> Variant:
     whole = estimate(tally.take(scored))
     variant.mean, variant.interval = whole.mean, whole.wide_interval
     variant.metrics = metrics_of(plan, state.counted, scores, None if role == CANDIDATE else first)
+    if variant.value_of("cost") is not None:
+        variant.cost_usd = float(np.nansum(scores.used(COST)))
     shared = scores.shared_with(first)
     if role != CANDIDATE and (found := difference(tally, first.tally, shared, len(plan.variants) - 1)):
         variant.delta, (low, high) = found

@@ -158,7 +158,7 @@ def _start(service: Service, posting: _Post) -> Posted:
     # The first step is taken here, so that a job with nothing to draw is answered at once.
     take_step(service, row.id, row.run, step.id, holder)
     with service.db.read() as tx:
-        service.announce_work(batches.tickets(tx, job=row.id))
+        service.announce_work(batches.tickets(tx, ids=[row.id]))
     return Posted(row.id, row.run == 0)
 
 

@@ -97,7 +97,7 @@ def _spec_of(job: jobs.StoredJob, access: Access, outage_seconds: float) -> JobS
     )
 
 
-def reconcile(service: Service, held: Collection[str], only_job: str | None = None) -> list[Ticket]:
+def reconcile(service: Service, held: Collection[str], only_jobs: Collection[str] = ()) -> list[Ticket]:
     """Take back the leases that ran out, and find the work that waits.
 
     The batches `held` by the caller's own worker are left alone: it is alive, and holds paid outputs.
@@ -116,7 +116,7 @@ def reconcile(service: Service, held: Collection[str], only_job: str | None = No
             service.announce_end(job)
     with service.db.read() as tx:
         # A job of somebody's checkout, on a shared ledger, is not the service's to run.
-        return batches.tickets(tx, job=only_job, repos=service.settings.repos)
+        return batches.tickets(tx, ids=only_jobs, repos=service.settings.repos)
 
 
 @contextmanager

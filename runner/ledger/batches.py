@@ -167,9 +167,9 @@ def tidy(tx: Transaction, but: Collection[str], lease_seconds: float) -> set[tup
     return {(row.job, row.run) for row in rows if row.deaths + 1 >= MOST_DEATHS}
 
 
-def tickets(tx: Transaction, *, job: str | None = None, repos: Collection[str] = ()) -> list[Ticket]:
-    """One ticket for that job, or for each job of those repositories, that has something to lease."""
-    which = jobs.c.id == job if job else tx.among(jobs.c.repo, repos)
+def tickets(tx: Transaction, *, ids: Collection[str] = (), repos: Collection[str] = ()) -> list[Ticket]:
+    """One ticket for each of those jobs, or else of those repositories, that has something to lease."""
+    which = tx.among(jobs.c.id, ids) if ids else tx.among(jobs.c.repo, repos)
     unheld = sa.case((_b.holder.is_(None), _b.id))
     work = sa.func.count(sa.case((_b.side.is_not(None), unheld)))
     only_step = (sa.func.count() == 1) & (sa.func.count(unheld) == 1)

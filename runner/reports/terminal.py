@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from rich.cells import cell_len
 
-from runner.reports import wording
+from runner.reports import trials, wording
 from runner.reports.model import Report
 from runner.reports.sections import Sample, Section, Table
 from runner.reports.text import one_line, plain, visible
@@ -57,7 +57,7 @@ def _report(report: Report) -> Iterator[_Line]:
         if step.command:
             yield _Line(step.command, "bold", indent=4, wraps=False)
     yield from _heading(report.title + (f": {wording.counts(report.changes)}" if report.changes else ""))
-    for section in report.sections:
+    for section in trials.for_terminal(report.job, report.sections):
         yield from _section(section)
     yield _Line()
     yield _Line(report.link or f"Job {report.job.id}", "dim", wraps=False)

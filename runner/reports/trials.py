@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from runner.reports.sections import ROWS_SHOWN, Sample, Section, Table
@@ -11,6 +12,7 @@ from runner.reports.wording import MISSING, Tone, count, dollars, score, shown_o
 from runner.views.jobs import CaseOutputs, DrawView, Job
 from runner.views.results import TrialResult, Variant
 
+_DISAGREEMENTS_PRINTED = 3
 _GIVEN_LENGTH = 2000
 _DIFFERENCES = {"better": "better", "worse": "worse", "unclear": "could be noise", None: ""}
 
@@ -35,15 +37,28 @@ def sections(job: Job, result: TrialResult) -> Iterator[Section]:
     if result.variants[1:]:
         yield Section("variants", "Variants", _table(result.variants), lines=[*_cautions(result)])
         yield _breakdown(result.variants)
-        title = f"The variants' scores differ on {count(result.disagreements, 'case')}"
+        title = f"The variants disagree on {count(result.disagreements, 'case')}"
         more = [f"These are the {shown:,} where they differ most."] * (shown < result.disagreements)
-        yield Section("outputs", title, samples=list(map(_side_by_side, job.outputs)), lines=more)
+        yield Section("disagreements", title, samples=list(map(_side_by_side, job.outputs)), lines=more)
     else:
         more = [f"These are the {shown:,} lowest. For all: fairdraw diff {job.id} --show all"]
         samples = list(map(_in_full, job.outputs))
         yield Section("outputs", "Outputs", samples=samples, lines=more * (shown < result.cases))
         yield _breakdown(result.variants)
-    yield Section("notes", "Notes", lines=[*_failures(result), *result.notes])
+    yield Section("notes", "Notes", lines=[*_caveats(result), *result.notes])
+
+
+def for_terminal(job: Job, sections: Sequence[Section]) -> list[Section]:
+    """A comparison's cases go first, and only a few, or they would push its table off the screen."""
+    found = list(sections)
+    for section in sections:
+        if section.key == "disagreements":
+            found.remove(section)
+            if section.samples[_DISAGREEMENTS_PRINTED:]:
+                more = [f"For more, side by side: fairdraw show {job.id} --html compare.html"]
+                section = replace(section, samples=section.samples[:_DISAGREEMENTS_PRINTED], lines=more)
+            found.insert(0, section)
+    return found
 
 
 def _in_full(case: CaseOutputs) -> Sample:
@@ -63,7 +78,8 @@ def _side_by_side(case: CaseOutputs) -> Sample:
     outputs = []
     for (_, mean), ((first, draw), *others) in alike.items():
         also = f" (also {', '.join(str(number) for number, _ in others)})" if others else ""
-        outputs.append((f"{first}. {clip(case.variants[first - 1].name, 60)}{also}: {mean}", draw))
+        lost = draw.model_copy(update={"scores": [each for each in draw.scores if each.value != 1]})
+        outputs.append((f"{first}. {clip(case.variants[first - 1].name, 60)}{also}: {mean}", lost))
     return Sample(case.case, "neutral", _given(case), outputs)
 
 
@@ -102,7 +118,7 @@ def _table(variants: Sequence[Variant]) -> Table:
 
 def _cautions(result: TrialResult) -> Iterator[str]:
     others = len(result.variants) - 1
-    widened = f", and are widened so that all {others} hold together" if others > 1 else ""
+    widened = f", and allow for there being {others} comparisons" if others > 1 else ""
     yield f"Differences are from the first variant. The intervals are for cases like these{widened}."
     luck = f": by about {score(result.luck_of_best)}, if all are equally good" if result.luck_of_best else ""
     yield (
@@ -128,9 +144,11 @@ def _breakdown(variants: Sequence[Variant]) -> Section:
     )
 
 
-def _failures(result: TrialResult) -> Iterator[str]:
+def _caveats(result: TrialResult) -> Iterator[str]:
     for each in result.variants:
         whose = f"{each.name}: " if result.variants[1:] else ""
+        if whose and each.mean is not None and each.value_of("cost") is None:
+            yield f"{whose}its cost is not known. A model needs `prices` in the settings to get one."
         if each.errored_draws:
             yield f"{whose}{count(each.errored_draws, 'output')} ended in an error, which scores 0."
         if each.unscored_draws:

@@ -221,7 +221,7 @@ class Variant(View):
     delta_interval: Interval | None = Field(None, description="Those of all variants hold together")
     difference: Literal["better", "worse", "unclear"] | None = None
     metrics: list[Metric] = Field([], description="With the first variant as their baseline")
-    cost_usd: float = Field(description="Of all its outputs and their scores, whichever job paid")
+    cost_usd: float | None = Field(None, description="Of its outputs, without judges; null if not known")
     errored_draws: int
     unscored_draws: int
     cut_off_draws: int

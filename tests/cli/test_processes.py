@@ -61,7 +61,7 @@ def test_a_stopped_run_keeps_its_draws_and_resumes(fairdraw, repo, config, model
 def test_waiting_rides_out_a_restart_of_the_service(service, model, held):
     args = ("noise-floor", "main", "-k", 2, "--repo", "app")
     with start_cli(*args, env=service.remote_env()) as process:
-        assert "draws" in process.stderr.readline()
+        assert "outputs" in process.stderr.readline()
         until(lambda: model.in_flight)
         service.api.signal(signal.SIGTERM)
         assert any("trying again" in line for line in process.stderr)

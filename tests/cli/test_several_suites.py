@@ -1,5 +1,6 @@
 """Several suites in one check."""
 
+import asyncio
 import xml.etree.ElementTree as xml
 
 import pytest
@@ -70,3 +71,22 @@ def test_a_wrong_name_stops_all_before_any_call(fairdraw, repo, model, second):
     calls = model.total
     ran = fairdraw("run", "--suite", "fairdraw.yaml", "--suite", second)
     assert (ran.code, model.total) == (2, calls) and second in ran.err
+
+
+def test_a_glob_that_the_shell_expanded_is_explained(fairdraw, branch):
+    assert "in quotes" in fairdraw("run", "--suite", "evals/a.yaml", "evals/b.yaml").err
+
+
+def test_local_suites_run_at_the_same_time(fairdraw, branch, model, monkeypatch):
+    callers, both = set(), asyncio.Event()
+
+    async def answer(call):
+        callers.add(call.messages[0]["content"])
+        if len(callers) == 2:
+            both.set()
+        await asyncio.wait_for(both.wait(), 20)
+        return quiz.answer(call)
+
+    monkeypatch.setattr(model, "answer", answer)
+    calls = model.total
+    assert (fairdraw("run", "main", "--suite", GLOB, "-k", 1).code, model.total - calls) == (0, 36)
