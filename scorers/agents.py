@@ -108,6 +108,7 @@ class ToolExists(Scorer):
     """Every tool call names one of these tools."""
 
     version: ClassVar[int] = 2
+    reads_steps: ClassVar[bool] = True
 
     type: Literal["tool_exists"]
     value: Annotated[Any, Template(_tool_names)]
@@ -153,6 +154,7 @@ class ToolCalls(Scorer):
     """The output makes each of these calls. An empty list means that it makes none."""
 
     version: ClassVar[int] = 2
+    reads_steps: ClassVar[bool] = True
 
     type: Literal["tool_calls"]
     value: Annotated[Any, Template(_expected_calls)]

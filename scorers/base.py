@@ -39,6 +39,7 @@ class Scorer(BaseModel):
     # Fields that fairdraw fills in, and that a suite cannot set.
     internal: ClassVar[tuple[str, ...]] = ()
     calls_out: ClassVar[bool] = False
+    reads_steps: ClassVar[bool] = False  # it looks at tool calls or at earlier turns
 
     type: str
     name: str | None = Field(default=None, min_length=1, description="Its name in reports.")

@@ -21,15 +21,23 @@ Rubric: {rubric}
 {material}
 Reply with only this JSON, where 1 means that the output fully meets the rubric:
 {{"reasoning": "<one or two sentences>", "score": <number from 0 to 1>}}"""
+OF_CONVERSATION = "\n\nThe output is the last reply in a conversation. Grade all of the assistant's replies."
 # The output cannot hold the mark, so a reply that follows this is never mistaken for a quotation.
 REMINDER = "\nWrite one JSON object and nothing else. Quote nothing, and end the reasoning with ({mark})."
 
 
+def _input(value: Any) -> str:
+    if value is None:
+        raise ValueError("is null. Give the case a value, or write `| default('')`")
+    return as_text(value)
+
+
 class BaseJudge(Scorer):
     calls_out: ClassVar[bool] = True
+    reads_steps: ClassVar[bool] = True
 
     model: ModelName
-    input: Annotated[Any, Template(as_text)] = Field(
+    input: Annotated[Any, Template(_input)] = Field(
         default=None, description="What the target was asked. By default, from the case."
     )
     samples: int = Field(default=1, ge=1, le=25, description="How many grades are averaged.")
@@ -51,17 +59,24 @@ class BaseJudge(Scorer):
             if by_name.get(name) not in (None, ""):
                 return {"input": as_text(by_name[name])}
         # Sorted, so that moving a column keeps the stored scores.
-        return {"input": as_text(dict(sorted(fields.items())))}
+        return {
+            "input": as_text({name: value for name, value in sorted(fields.items()) if value is not None})
+        }
 
     async def score_async(self, output: Output, calls: Calls) -> Score:
-        sections = {"input": self.input, **self.evidence(output), "output": output.text}
+        sections, rubric = {"input": self.input, **self.evidence(output)}, self.instructions()
+        if output.conversation:
+            # As JSON, so that a reply cannot pass a part of itself off as another turn.
+            sections["conversation"] = "\n".join(map(as_text, output.conversation))
+            rubric += OF_CONVERSATION
+        sections["output"] = output.text
         if output.tool_calls:
             sections["output-tool-calls"] = as_text(output.tool_calls)
         graded = "\n".join(sections.values())
         # Text cannot hold its own hash, so it cannot close the tag around it.
         mark = sha256(graded.encode()).hexdigest()[:12]
         material = "".join([f"<{tag}-{mark}>\n{text}\n</{tag}-{mark}>\n" for tag, text in sections.items()])
-        prompt = PROMPT.format(rubric=self.instructions(), material=material)
+        prompt = PROMPT.format(rubric=rubric, material=material)
         grades = [await self._grade(prompt, graded, mark, calls) for _ in range(self.samples)]
         mean = sum(grade.value or 0.0 for grade in grades) / len(grades)
         return Score(mean, min(grades, key=lambda grade: abs((grade.value or 0.0) - mean)).reason)

@@ -1,12 +1,15 @@
 """What a scorer takes, and what it gives."""
 
 from dataclasses import dataclass, field
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
+
+Step = dict[str, Any]
 
 
 class ToolCall(TypedDict):
     name: str
     arguments: Any
+    result: NotRequired[str]  # where the gateway saw it
 
 
 @dataclass(slots=True)
@@ -22,6 +25,8 @@ class Output:
     output_tokens: int | None = None
     latency: float = 0.0  # seconds, without waits for limits and retries
     cost_usd: float | None = None
+    steps: list[Step] = field(default_factory=list)  # the app's calls through the gateway
+    conversation: list[dict[str, Any]] = field(default_factory=list)  # the turns before the last reply
 
 
 @dataclass(slots=True, frozen=True)

@@ -17,6 +17,7 @@ class PythonScorer(Scorer):
 
     version: ClassVar[int] = 2
     calls_out: ClassVar[bool] = True
+    reads_steps: ClassVar[bool] = True
     internal: ClassVar[tuple[str, ...]] = ("snapshot", "case")
 
     type: Literal["python"]

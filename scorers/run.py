@@ -36,6 +36,9 @@ async def score_with(check: Scorer, output: Output, calls: Calls) -> Score:
 def _seen(check: Scorer, output: Output) -> Output:
     text = output.text
     if not check.verbatim:
+        if output.conversation:
+            turns = [{**turn, "content": without_thinking(turn["content"])} for turn in output.conversation]
+            output = replace(output, conversation=turns)
         answer = without_thinking(text)
         # A check that names a thinking tag is about the thinking.
         if answer is not text and not TAG.search(f"{getattr(check, 'value', '')} {check.extract}"):

@@ -1,7 +1,8 @@
 """The ways a call ends without an answer. Retries are over by the time one of these is raised."""
 
-from typing import Literal
+from typing import Any, Literal
 
+from scorers.output import Step
 from workers.redaction import redact
 
 Cause = Literal[
@@ -28,3 +29,5 @@ class CaseFailed(Exception):
         super().__init__(redact(message))
         self.raw = redact(raw)
         self.status = status  # the provider's HTTP status, which the gateway hands on
+        self.steps: list[Step] = []  # those that an app had taken
+        self.conversation: list[dict[str, Any]] = []  # as far as it got

@@ -73,7 +73,8 @@ class Executor:
         try:
             output = output or await self._draw(leased, task)
             if output:
-                self.usual_length += (len(output.text) - self.usual_length) // 8 + 1
+                length = len(output.text) + (len(orjson.dumps(output.steps)) if output.steps else 0)
+                self.usual_length += (length - self.usual_length) // 8 + 1
                 await self._score(leased, task, output)
         except Halt as halt:
             optional = halt.cause in (side.optional_scores if output else side.optional_draws)
@@ -106,7 +107,8 @@ class Executor:
         output = cost = tokens = latency = None
         if isinstance(drawn, CaseFailed):
             builds = {model: self.builds.get(model, build) for model, build in leased.batch.builds.items()}
-            body = _json({"error": str(drawn)})
+            so_far = {"steps": drawn.steps, "conversation": drawn.conversation}
+            body = _json({"error": str(drawn), **{name: part for name, part in so_far.items() if part}})
         else:
             output, builds, body = drawn.output, drawn.builds, _json(drawn.output)
             cost = None if output.cost_usd is None else round(output.cost_usd * NANO)

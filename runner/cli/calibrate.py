@@ -74,7 +74,7 @@ def _labelled(row: Json, where: str, output_column: str, label_column: str) -> J
     try:
         exported = read_back(row) if output_column.lower() == "output" else None
     except orjson.JSONDecodeError:
-        raise BadInput(f"{where}: `context` or `tool_calls` is no longer JSON. Export it again.") from None
+        raise BadInput(f"{where}: a column of the output is no longer JSON. Export it again.") from None
     output, fields = exported or ({"text": row.get(output_column)}, row)
     text = output.get("text")
     if text is None:
@@ -83,5 +83,5 @@ def _labelled(row: Json, where: str, output_column: str, label_column: str) -> J
         "output": text if isinstance(text, str) else orjson.dumps(text).decode(),
         "label": word in _GOOD,
         "fields": fields,
-        **{part: output[part] for part in ("context", "tool_calls") if output.get(part)},
+        **{part: output[part] for part in ("context", "tool_calls", "conversation") if output.get(part)},
     }

@@ -15,8 +15,8 @@ from runner.cli.client import Client, Json
 from runner.cli.options import cli
 from runner.reports.text import visible
 
-_OF_DRAW = ("draw", "error", "job", "sha", "at", "key", "builds", "request")
-_OF_OUTPUT = ("context", "tool_calls")
+_OF_DRAW = ("draw", "error", "job", "sha", "at", "key", "builds", "request", "steps")
+_OF_OUTPUT = ("context", "tool_calls", "conversation")
 _COLUMNS = ("case", "output", "label", *_OF_OUTPUT, *_OF_DRAW)
 # A case's field gets this prefix where its name is taken, by these columns or by those of any case file.
 _FIELD = "case."

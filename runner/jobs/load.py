@@ -30,8 +30,30 @@ _EDITS_SEARCHED = 50
 
 
 def load_state(tx: Transaction, job: StoredJob, plan: Plan, *, ledger_lasts: bool) -> State:
+    without = results.unconfirmed_floors(tx, job.repo, job.suite)
+    state = _state(tx, job, plan, without, ledger_lasts)
+    if plan.kind == "evaluate" and plan.before_steps and not _may_be_decided(tx, state):
+        # Outputs that lack their calls would score low, and hide a drop in those that have them.
+        return _state(tx, job, plan, [*without, draws.BEFORE_STEPS], ledger_lasts)
+    return state
+
+
+def _may_be_decided(tx: Transaction, state: State) -> bool:
+    """Whether a final verdict rests on the outputs from before steps, or may turn out to."""
+    if (state.candidate.tally.drawn + state.candidate.pending).min() < state.plan.repeats:
+        return False
+    if state.missing:
+        return True
+    names = verdict_keys(state)
+    found = state.history.verdicts
+    given = found.get(names.final) or (None if state.plan.on_trusted else found.get(names.excused))
+    summary = given and Summary.model_validate_json(jobs.find(tx, given.decided.job).summary)
+    return bool(summary and draws.BEFORE_STEPS not in summary.without)
+
+
+def _state(tx: Transaction, job: StoredJob, plan: Plan, without: list[str], ledger_lasts: bool) -> State:
     known = builds.known(tx, job.repo)
-    pins, without = builds.pins(known), results.unconfirmed_floors(tx, job.repo, job.suite)
+    pins = builds.pins(known)
     own = job.id if plan.kind == "noise_floor" else None
     window = Window(pins, plan.window, own, without=without, finished_only=plan.kind == "rescore")
     scores = read_sides(tx, plan, plan.sides.keys() - OLD_SCORERS, window)
@@ -240,6 +262,6 @@ def _scores_by_output(tx: Transaction, state: State, window: Window) -> dict[int
         outputs = draws.outputs(tx, {(key, slot) for _, key, slot, _ in part})
         for case, key, slot, score in part:
             if output := outputs.get((key, slot)):
-                read = [output.get(name) for name in ("text", "context", "tool_calls")]
+                read = [output.get(name) for name in ("text", "context", "tool_calls", "conversation")]
                 groups[case][hash(repr(read))].append(score)
     return {case: list(by_output.values()) for case, by_output in groups.items()}

@@ -20,6 +20,7 @@ LastSlots = Mapping[tuple[str, tuple[str, ...]], int]  # by draw key and check k
 _KEY_LENGTH = 32
 _TIMED_OUT = re.compile(r'\{"error":"the app did not answer within ([\d.e-]+) s')
 
+BEFORE_STEPS = "before steps"  # among a window's `without`: nor the draws that are so marked
 MISSING = -1.0  # no score yet; a draw that could not be scored has None
 
 _d, _s, _o, _c = schema.draws.c, schema.scores.c, schema.outputs.c, schema.counted.c
@@ -84,7 +85,7 @@ _NO_SCORES = _Scores({}, 0)
 
 
 def store(tx: Transaction, drawn: Sequence[DrawRow], scored: Sequence[ScoreRow] = ()) -> None:
-    tx.insert_new(schema.draws, [(*row[:-4], row.tokens, _microseconds(row)) for row in drawn])
+    tx.insert_new(schema.draws, [(*row[:-4], row.tokens, _microseconds(row), None) for row in drawn])
     tx.insert_new(schema.outputs, [(row.key, row.slot, row.output, row.raw) for row in drawn])
     tx.insert_new(schema.scores, [row[:-1] for row in scored], _UNLESS_SCORED)
     tx.insert_new(schema.replies, [(*row[:4], row.value is not None, row.raw) for row in scored if row.raw])
@@ -155,6 +156,8 @@ def _last_draws(
         end = sa.select(sa.func.max(slot)).where(of == key).scalar_subquery()
     span = [_d.key == key, _d.slot > end - depth, *([_d.slot <= end] if upto or window.finished_only else [])]
     fits = _d.job == window.job if window.job else _d.job.not_in(window.without) if window.without else None
+    if fits is not None and BEFORE_STEPS in window.without:
+        fits &= _d.before_steps.is_(None)
     by, lists = [_d.key, _d.builds], [tx.gather(_d.slot, only) for only in (fits, _d.errored, _d.pruned)]
     groups = tx.bulk([*by, *lists, _average(_d.cost), sa.func.max(_d.slot)], *span, by=by)
     found, current = defaultdict[str, _Draws](_Draws), Current(window.pins)
@@ -274,6 +277,10 @@ def count_cut_off(tx: Transaction, slots: Collection[tuple[str, int]]) -> int:
 
 def any_drawn(tx: Transaction, keys: Collection[str]) -> bool:
     return tx.scalar(sa.select(_d.key).where(tx.among(_d.key, keys)).limit(1)) is not None
+
+
+def any_before_steps(tx: Transaction, keys: Collection[str]) -> bool:
+    return tx.scalar(sa.select(_d.key).where(tx.among(_d.key, keys), _d.before_steps).limit(1)) is not None
 
 
 def timeouts(tx: Transaction, keys: Collection[str]) -> set[float]:

@@ -50,6 +50,7 @@ def export_page(db: Database, repo: str, suite: str, after: str | None = None) -
             builds=orjson.loads(its_builds),
             fields=asked[key][2],
             request=asked[key][1],
+            steps=stored.get((key, slot), {}).pop("steps", []),
             output=None if errored else stored.get((key, slot)),
             error=stored[key, slot]["error"] if errored else None,
             scores=sorted(scores[key, slot], key=lambda score: score.check in in_use),

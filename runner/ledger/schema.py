@@ -130,6 +130,7 @@ draws = Table(
     _required("created_at", Double),
     Column("tokens", BigInteger),  # input and output
     Column("latency", BigInteger),  # microseconds; of a timeout, its limit
+    Column("before_steps", Boolean),  # true if release 0.1.0 may have lost its tool calls or its turns
     sqlite_with_rowid=False,
 )
 

@@ -26,7 +26,7 @@ from runner.pages import forms, history
 from runner.pages.address import Address, Slice, url
 from runner.pages.differences import marked
 from runner.pages.render import Page
-from runner.reports import sections
+from runner.reports import sections, steps
 from runner.reports.model import build_report, diff_filter
 from runner.reports.wording import shown_output
 from runner.views.jobs import CaseDiff, CaseSide, Diff, DrawView, Job
@@ -117,6 +117,8 @@ def case(call: Call, here: Address) -> Page:
         "sides": drawn,
         "outputs": marked([shown_output(side.draw) for side in drawn]),
         "requests": marked(list(dict.fromkeys(requests))),
+        "steps": steps,
+        "marked": marked,
         "outline": _outline,
         "page_size": CASES_SHOWN,
     }
@@ -171,8 +173,7 @@ def _side(key: str, side: CaseSide | None, draws: Sequence[DrawView], asked: int
     """With no draw asked for, shows the one whose score is nearest to the mean."""
     if side is None or not draws:
         return None
-    gaps = [2 if draw.score is None else abs(draw.score - (side.mean or 0)) for draw in draws]
-    return _Column(key, draws, asked if 1 <= asked <= len(draws) else gaps.index(min(gaps)) + 1)
+    return _Column(key, draws, asked if 1 <= asked <= len(draws) else steps.typical(draws, side.mean) + 1)
 
 
 def _outline(value: Any) -> str:

@@ -28,7 +28,7 @@ def draw_key(
 
 def labelled_key(repo: str, number: int, output: Output) -> str:
     beside = [output.context, output.tool_calls] if output.context or output.tool_calls else []
-    return key_of("labelled", repo, number, output.text, *beside)
+    return key_of("labelled", repo, number, output.text, *beside, *output.conversation)
 
 
 def check_key(identity: Mapping[str, Any], *environment: int) -> str:

@@ -248,7 +248,11 @@ def plan_calibration(planner: Planner, request: CalibrationRequest) -> Plan:
 
 def output_of(row: LabelledOutput) -> Output:
     calls = [ToolCall(name=call.name, arguments=call.arguments) for call in row.tool_calls]
-    return Output(row.output, row.context, calls)
+    for call, given in zip(calls, row.tool_calls, strict=True):
+        if given.result is not None:
+            call["result"] = given.result
+    turns = [turn.model_dump(exclude_defaults=True) for turn in row.conversation]
+    return Output(row.output, row.context, calls, conversation=turns)
 
 
 def _as_in_a_run(columns: Mapping[str, Any], examples: Mapping[str, Any]) -> dict[str, Any]:

@@ -86,6 +86,7 @@ class Plan:
     notes: list[str] = field(default_factory=list)
     environment: float | None = None  # stands for the values of `pass_env` that its code must get
     case_fields: str | None = None  # the blob with each case's fields, for people to read and search
+    before_steps: bool = True  # its checks may meet stored outputs that lack tool calls or turns
     changed_in: str | None = None  # the trusted commit that changed the instrument since the parent
     variants: dict[Role, str] = field(default_factory=dict)  # the names of a trial's sides
 

@@ -107,6 +107,10 @@ class Planner:
         """Add what is known only once every side is rendered."""
         with self.service.db.read() as tx:
             renamed = apply_timeouts(tx, plan)
+            drawn = {
+                row.key for side in plan.sides.values() for row in side.rows if self.renderer.reads_steps
+            }
+            plan.before_steps = bool(drawn) and draws.any_before_steps(tx, drawn)
         self.renderer.requests |= {new: self.renderer.requests[old] for new, old in renamed.items()}
         plan.scorer_sets = self.renderer.scorer_sets
         plan.environment = self.environments.latest if self.renderer.run_code else None

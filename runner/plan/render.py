@@ -31,6 +31,7 @@ class Renderer:
         self.requests: dict[str, blobs.RenderedRequest] = {}
         self.checks: dict[str, tuple[str, str]] = {}  # key -> scorer's name, JSON
         self.for_trial = False  # its keys are then its own, so no verdict can meet its draws
+        self.reads_steps = False  # some check does
         self._repo, self._suite, self._epoch, self._access = repo, suite, epoch, access
         self._environment = environment  # part of the keys of all that runs code
         self._folder = suite.rpartition("/")[0]
@@ -104,6 +105,7 @@ class Renderer:
         environment = self._environment if isinstance(bound, PythonScorer) else ()
         key = keys.check_key(identity, *environment)
         if key not in self.checks:
+            self.reads_steps |= bound.reads_steps
             self.checks[key] = (scorer.name or scorer.type, self._counted(identity))
         if bound is scorer:
             self._constant[id(scorer)] = (scorer, key)  # holding it keeps its id from being reused

@@ -289,6 +289,8 @@ class Evidence:
             scores=[] if draw.errored else scores,
             context=[] if brief else stored.get("context", []),
             tool_calls=calls if not brief or len(orjson.dumps(calls)) < length else [],
+            steps=[] if brief else stored.get("steps", []),
+            conversation=[] if brief else stored.get("conversation", []),
             finish_reason=stored.get("finish_reason"),
             latency=stored.get("latency"),
             cost_usd=stored.get("cost_usd"),

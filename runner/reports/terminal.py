@@ -2,18 +2,19 @@
 
 import json
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from rich.cells import cell_len
 
-from runner.reports import trials, wording
+from runner.reports import steps, trials, wording
 from runner.reports.model import Report
 from runner.reports.sections import Sample, Section, Table
-from runner.reports.text import one_line, plain, visible
+from runner.reports.text import clip, one_line, plain, visible
 from runner.views.jobs import CaseDetail, CaseDiff, Diff, DrawView, JobList, ListedJob
 
 CELL_LENGTH = 60
+_STEP_TEXT = 300  # --json and the case page have all of it
 _STYLES = {"good": "bold green", "bad": "bold red", "warn": "bold yellow", "neutral": "bold"}
 
 
@@ -125,6 +126,11 @@ def _case_detail(detail: CaseDetail) -> Iterator[_Line]:
         for number, draw in enumerate(draws, 1):
             yield from _heading(f"{side}, output {number} of {len(draws)}: {wording.score(draw.score)}")
             yield from _draw(draw)
+    if detail.before and detail.after and detail.draws_before and detail.draws_after:
+        sides = (detail.before, detail.draws_before), (detail.after, detail.draws_after)
+        typical = [draws[steps.typical(draws, side.mean)] for side, draws in sides]
+        if any(draw.steps for draw in typical):
+            yield from _steps_beside(typical)
     if detail.history:
         rows = [
             [
@@ -141,13 +147,38 @@ def _case_detail(detail: CaseDetail) -> Iterator[_Line]:
 
 
 def _draw(draw: DrawView) -> Iterator[_Line]:
-    found = [("Output", wording.shown_output(draw))]
-    for label, items in (("Context", draw.context), ("Tool", draw.tool_calls)):
+    for row in steps.beside([draw]):
+        yield from _step(row.steps[0], f"Step {row.number}", indent=2)
+    found = [(role.capitalize().replace("Assistant", "Reply"), text) for role, text in steps.turns(draw)]
+    found.append(("Output", wording.shown_output(draw)))
+    for label, items in (("Context", draw.context), ("Tool", steps.own_calls(draw))):
         found += [(label, json.dumps(item, ensure_ascii=False)) for item in items]
     for each in draw.scores:
         value = "unscored" if each.value is None else wording.score(each.value)
         found.append(("Score", f"{each.scorer} {value}" + (f": {each.reason}" if each.reason else "")))
     yield from (_Line(text, indent=2, label=f"{label:9}") for label, text in found)
+
+
+def _step(step: steps.Told | None, label: str, indent: int) -> Iterator[_Line]:
+    title = "(no such step)" if step is None else step.title + f"  ({step.figures})" * bool(step.figures)
+    yield _Line(title, indent=indent, label=f"{label:9}")
+    for name, text in step.texts if step else ():
+        yield _Line(clip(text, _STEP_TEXT), "dim", indent + 9, f"{name[:10]:11}")
+
+
+def _steps_beside(draws: Sequence[DrawView]) -> Iterator[_Line]:
+    rows = steps.beside(draws)
+    cells = [
+        [str(row.number), *(step.title if step else "" for step in row.steps), mark]
+        for row in rows
+        for mark in ["<- first difference" * row.first_difference]
+    ]
+    yield from _heading("Steps of a typical output")
+    yield from _table(Table(["Step", "Before", "After", ""], cells), indent=2)
+    for row in (row for row in rows if row.first_difference):
+        yield from _heading(f"They first differ at step {row.number}")
+        for label, step, other in zip(("Before", "After"), row.steps, row.steps[::-1], strict=True):
+            yield from _step(steps.apart_from(step, other), label, indent=2)
 
 
 def _job_row(job: ListedJob) -> list[str]:

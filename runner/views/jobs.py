@@ -7,6 +7,7 @@ from pydantic import Field
 
 from runner.views.base import Change, Kind, Severity, State, Verdict, View
 from runner.views.results import Changes, Result
+from runner.views.steps import Step
 
 # `changed` is all but `unchanged`, with added and removed cases and those that have an errored draw.
 # `worse` is degraded or newly erroring. `always_failing` has every score under 0.5, on both sides.
@@ -86,6 +87,8 @@ class DrawView(View):
     scores: list[ScoreView]
     context: list[Any] = Field(default_factory=list)
     tool_calls: list[Any] = Field(default_factory=list)
+    steps: list[Step] = Field(default_factory=list, description="The app's model and tool calls, in order")
+    conversation: list[dict[str, Any]] = Field(default_factory=list, description="The turns before `text`")
     finish_reason: str | None = None
     latency: float | None = None
     cost_usd: float | None = None

@@ -30,12 +30,20 @@ class JobRequest(SuiteAt):
 class LabelledToolCall(Request):
     name: str
     arguments: Any = None
+    result: str | None = None
+
+
+class LabelledTurn(Request):
+    role: str
+    content: str
+    tool_calls: list[Any] = Field(default_factory=list)
 
 
 class LabelledOutput(Request):
     output: str
     context: list[Any] = Field(default_factory=list, description="The passages that were retrieved")
     tool_calls: list[LabelledToolCall] = Field(default_factory=list)
+    conversation: list[LabelledTurn] = Field(default_factory=list, description="The turns before the output")
     label: bool = Field(description="True where people found the output acceptable")
     fields: dict[str, Any] = Field(
         default_factory=dict, description="The case's fields, and any others that the rubric's template needs"

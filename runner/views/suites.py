@@ -7,6 +7,7 @@ from pydantic import Field
 
 from runner.views.base import Verdict, View
 from runner.views.results import Alert, FloorResult, Quarantined
+from runner.views.steps import Step
 
 
 class SuiteName(View):
@@ -184,6 +185,7 @@ class ExportedDraw(View):
     request: Any
     output: dict[str, Any] | None = Field(description="Null where errored or pruned")
     error: str | None
+    steps: list[Step] = Field(default_factory=list, description="The app's model and tool calls, in order")
     scores: list[ExportedScore] = Field(description="Of one scorer's scores, the one in use comes last")
 
 

@@ -64,7 +64,7 @@ class Codec:
     def parse(self, raw: bytes, streamed: bool) -> Any:
         """The body as one document, or None if it is unreadable."""
         try:
-            return self.fold(_events(raw)) if streamed and self.fold else load(raw)
+            return self.fold(events_of(raw)) if streamed and self.fold else load(raw)
         except MALFORMED:
             return None
 
@@ -182,7 +182,7 @@ def _positive(value: Any) -> int:
 # Server-sent events are read once the whole stream has arrived.
 
 
-def _events(raw: bytes) -> list[Any]:
+def events_of(raw: bytes) -> list[Any]:
     return [event for block in _AFTER_EVENT.split(raw) if (event := _data(block)) is not None]
 
 

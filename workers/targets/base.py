@@ -38,6 +38,8 @@ class Drawn:
         output = self.output
         output.text, output.context = redact(output.text), redact(output.context)
         output.tool_calls, self.raw = redact(output.tool_calls), redact(self.raw)
+        if output.conversation:
+            output.conversation = redact(output.conversation)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

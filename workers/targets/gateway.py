@@ -14,6 +14,7 @@ from workers.providers.protocols import Endpoint
 from workers.providers.reply import MALFORMED, Reply, load
 from workers.targets.base import TargetContext
 from workers.targets.outputs import CallTotals
+from workers.targets.steps import Steps
 
 Vendor = Literal["openai", "anthropic"]
 
@@ -34,6 +35,7 @@ class Meter:
     started: Callable[[], bool]  # false while the app is still importing
     abort: Callable[[Exception], None]
     totals: CallTotals = field(default_factory=CallTotals)
+    steps: Steps = field(default_factory=Steps)
     calls: dict[asyncio.Future[None], float] = field(default_factory=dict)  # in flight, and since when
     halt: Halt | None = None
     disturbed: bool = False  # the app gave up on a call that we had kept waiting
@@ -122,14 +124,20 @@ class Gateway:
         self, request: web.Request, meter: Meter, model: str, endpoint: Endpoint, body: dict[str, Any]
     ) -> Reply:
         of_draw = meter.started()
+        step = meter.steps.begin(model, endpoint, body) if of_draw else None
         call, latency = meter.begin(), 0.0
         try:
             reply = await self._context.caller.forward(model, endpoint, body, request.headers)
             latency = reply.latency
+        except CaseFailed as failure:
+            if step:
+                meter.steps.end(step, failure)
+            raise
         finally:
             waited = meter.end(call, latency)
-        if of_draw:
+        if step:
             meter.totals.add(model, reply)
+            meter.steps.end(step, reply)
         if waited > _NOTICEABLE_WAIT and (request.transport is None or meter not in self.meters.values()):
             meter.disturbed = True
         return reply

@@ -53,11 +53,12 @@ def _listed(value: Any) -> list[Any]:
 
 
 def _tool_call(call: Any) -> ToolCall:
-    """Apps pass on what their SDK gave them, so OpenAI's and Anthropic's forms are read too."""
+    """Apps pass on what their SDK gave them, so the forms of the usual ones are read too."""
     call = call.get("function", call) if isinstance(call, dict) else call
-    if not isinstance(call, dict) or not isinstance(call.get("name"), str):
+    if not isinstance(call, dict) or not isinstance(name := call.get("name", call.get("tool_name")), str):
         raise ValueError("each of `tool_calls` must be a mapping with a `name`")
-    return {"name": call["name"], "arguments": parse_arguments(call.get("arguments", call.get("input", {})))}
+    arguments: Any = next((call[key] for key in ("arguments", "input", "args") if key in call), {})
+    return {"name": name, "arguments": parse_arguments(arguments)}
 
 
 def _tokens(usage: dict[str, Any], name: str, openai_name: str) -> int | None:

@@ -22,6 +22,7 @@ from workers.targets.children.serve_function import FORK, INTERFERENCE
 from workers.targets.children.workspace import Workspace
 from workers.targets.gateway import Gateway, Meter, gateway_env
 from workers.targets.outputs import CallTotals
+from workers.targets.steps import Steps
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +47,7 @@ class Answer:
     raw: bytes
     latency: float
     totals: CallTotals
+    steps: Steps
 
 
 class AssertionFailed(CaseFailed):
@@ -84,7 +86,17 @@ class Child:
         process = old if old and old.usable and not self._is_untraceable(old) else await self._replace()
         meter = self._program.gateway.meters[process.key] = Meter(process.has_read, process.fail)
         try:
-            raw, seconds = await self._exchange(process, line, meter, fresh=process is not old)
+            raw, seconds = await self._settled(process, line, meter, fresh=process is not old)
+            return Answer(self._unwrap(raw), raw, seconds, meter.totals, meter.steps)
+        except CaseFailed as failure:
+            failure.steps = meter.steps.stored()
+            raise
+
+    async def _settled(
+        self, process: Process, line: bytes, meter: Meter, *, fresh: bool
+    ) -> tuple[bytes, float]:
+        try:
+            exchanged = await self._exchange(process, line, meter, fresh=fresh)
         except BaseException as error:
             process.kill()
             if isinstance(error, Exception):
@@ -93,7 +105,7 @@ class Child:
         finally:
             self._program.gateway.meters.pop(process.key, None)
         await self._settle(process, meter)
-        return Answer(self._unwrap(raw), raw, seconds, meter.totals)
+        return exchanged
 
     async def _replace(self) -> Process:
         self.starting = True

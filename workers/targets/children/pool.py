@@ -15,6 +15,7 @@ import orjson
 from scorers.output import HardFailure
 from workers.errors import CaseFailed, Halt
 from workers.providers.faults import Interference
+from workers.redaction import redact
 from workers.targets.base import Code, CodeContext, Drawn, Request, TargetContext
 from workers.targets.children import variables
 from workers.targets.children.child import START_SECONDS, Answer, AssertionFailed, Child, Program, Starter
@@ -56,6 +57,7 @@ class Pool:
         output = output_from(answer.value, answer.raw)
         output.latency = answer.latency
         answer.totals.apply(output)
+        answer.steps.apply(output)
         return Drawn(output, answer.raw, answer.totals.builds)
 
     async def call(self, *arguments: Any) -> Any:
@@ -78,7 +80,8 @@ class Pool:
         except AssertionFailed:
             raise
         except CaseFailed as failure:
-            raise CaseFailed(await self._with_advice(str(failure)), raw=failure.raw) from None
+            failure.args = (redact(await self._with_advice(str(failure))),)
+            raise
         except Halt as halt:
             if halt.cause not in ("gone", "outage"):
                 raise

@@ -20,6 +20,7 @@ def upgrade() -> None:
     _add_case_fields()
     _add_estimated_cost()
     _add_usage()
+    _add_before_steps()
 
 
 def _add_retention() -> None:
@@ -88,6 +89,26 @@ def _add_usage() -> None:
         found = [{"key": key, "slot": slot, **_usage(orjson.loads(output))} for key, slot, output in rows]
         ledger.execute(fill, found)
         after = {"key": rows[-1].key, "slot": rows[-1].slot}
+
+
+def _add_before_steps() -> None:
+    """Marks the keys of apps that called a model, of conversations, and of calls that lost their `args`."""
+    op.add_column("draws", Column("before_steps", Boolean))
+    mark = text(
+        "UPDATE draws SET before_steps = :yes WHERE key IN ("
+        "SELECT d.key FROM draws d JOIN requests r ON r.key = d.key "
+        "LEFT JOIN outputs o ON o.key = d.key AND o.slot = d.slot "
+        "WHERE CASE WHEN r.body LIKE :model THEN r.body LIKE :turns "
+        "ELSE d.builds != '{}' OR d.cost IS NOT NULL OR o.output LIKE :lost "
+        "OR (d.tokens IS NOT NULL AND r.body NOT LIKE :http) END)"
+    )
+    patterns = {
+        "model": '{"model":%',
+        "http": '{"url":%',
+        "turns": '%,"turns":[%',
+        "lost": '%"arguments":{}%',
+    }
+    op.execute(mark.bindparams(yes=True, **patterns))
 
 
 def _usage(output: dict[str, Any]) -> dict[str, int | None]:
