@@ -34,7 +34,7 @@ class Service:
         self.ephemeral = ephemeral
         self.providers = resolve_providers(settings.providers, os.environ)
         for provider in self.providers.values():
-            redaction.register(provider.api_key.get_secret_value() if provider.api_key else "")
+            provider.register_secrets()
         for url in (settings.database_url, settings.redis_url):
             redaction.register_variable("", url or "")
         self.job_ended: list[Callable[[str], None]] = []

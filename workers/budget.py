@@ -87,7 +87,9 @@ class Budget:
             self._give_back()
             self._settled.clear()
             idle = not self._reserved
-            grant = await self._ask(amount, self._wanted + self._reserved + self.spend.used // 8)
+            # What is granted is lost with a killed worker, so little is asked beyond what calls wait for.
+            spare = (self._reserved + self.spend.used) // 8
+            grant = await self._ask(amount, self._wanted + spare)
             self.spend.granted += grant.amount
             if amount <= self._free:
                 break

@@ -15,6 +15,7 @@ T = TypeVar("T")
 MARK = "[secret]"
 # Cutting out a shorter value, or a stand-in for a key, would spoil ordinary text.
 _SHORTEST = 6
+_MOST_TOKENS = 32
 _STAND_INS = {"ollama", "lm-studio", "not-needed", "password", "postgres", "secret"}
 
 _SECRET_NAME = re.compile(
@@ -40,6 +41,7 @@ _BETWEEN_WORDS = re.compile(r"[-_.,:;=/@'(){}\[\]]")
 
 # By secret: a part that no encoding changes, which is quick to look for, and all its spellings.
 _registered: dict[str, tuple[str, re.Pattern[str]]] = {}
+_tokens: dict[str, None] = {}  # oldest first
 
 
 def register(secret: str) -> None:
@@ -55,6 +57,16 @@ def register(secret: str) -> None:
     _registered = dict(sorted((_registered | new).items(), key=lambda item: -len(item[0])))
 
 
+def register_token(token: str) -> None:
+    """Register a secret that is soon replaced. Only the latest are kept, or `redact` would slow down."""
+    global _registered
+    register(token)
+    _tokens[token] = _tokens.pop(token, None)
+    if len(_tokens) > _MOST_TOKENS:
+        del _tokens[oldest := next(iter(_tokens))]
+        _registered = {secret: found for secret, found in _registered.items() if secret != oldest}
+
+
 def register_variable(name: str, value: str) -> None:
     """Register whatever is or may be secret in a value that could also be a region or an address."""
     for secret in (*_credentials(name, value), *_random_parts(name, value)):
@@ -67,6 +79,13 @@ def without_credentials(name: str, value: str) -> str:
     for secret in _credentials(name, value):
         value = MARK.join(value.rsplit(secret, 1))
     return value
+
+
+def without_secrets(text: str) -> str:
+    """Another program's words without all that may be a secret, since nobody has registered its secrets."""
+    for secret in sorted({*_credentials("", text), *_random_parts("", text)}, key=len, reverse=True):
+        text = text.replace(secret, MARK)
+    return redact(text)
 
 
 def redact(value: T) -> T:

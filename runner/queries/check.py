@@ -19,7 +19,7 @@ from runner.service import Service
 from runner.views.requests import JobRequest
 from runner.views.stored import GateSize
 from runner.views.suites import Estimate
-from workers.providers.protocols import worst_case
+from workers.providers.protocols import schema_note, worst_case
 from workers.providers.settings import price_of
 
 _PRICED_CASES = 200  # the worst case is worked out on this many, and scaled
@@ -77,6 +77,7 @@ def check_suite(service: Service, request: JobRequest, *, admin: bool) -> Estima
         notes=[
             *plan.notes,
             *check_imports(planner),
+            *sorted({note for call in calls if (note := schema_note(service.providers, *call))}),
             *(_unpriced(service, model) for model in unpriced),
             *_advice(plan.tolerance is not None and BASELINE in plan.sides, dearest, budget),
             *(detects.notes if detects else [_NOTHING_MEASURED]),

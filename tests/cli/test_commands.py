@@ -282,3 +282,10 @@ def test_no_command_drops_an_option_that_is_given_twice(fairdraw):
     repeated = list(options(cli, []))
     assert len(repeated) > 100
     assert [words for words in repeated if "takes one value" not in fairdraw(*words).err] == []
+
+
+def test_check_says_that_a_schema_will_be_refused(fairdraw, repo):
+    target = {"model": "anthropic/small", "prompt": "Hi", "schema": {"type": "object"}}
+    suite = {"name": "s", "target": target, "scorers": [{"type": "no_pii"}], "cases": [{"id": "a"}]}
+    repo.write({"fairdraw.yaml": json.dumps(suite)})
+    assert "will refuse the target's `schema`" in " ".join(fairdraw("check", "--json").json["notes"])

@@ -91,6 +91,30 @@ async def test_the_cap_finds_the_models_own_limit(fake, needs, limit, finish, bi
     assert fake.billed.total() == billed
 
 
+@pytest.mark.parametrize("status", [413, 429])
+@pytest.mark.parametrize(
+    ("needs", "limit", "params", "answered"),
+    [
+        (100, 3000, {}, True),
+        (100, 3000, {"max_tokens": 4000}, False),
+        (100, 10, {}, False),
+        (2500, 3000, {}, False),
+        (5000, 6000, {}, False),
+    ],
+)
+async def test_an_accounts_limit_on_one_request_is_never_scored(fake, status, needs, limit, params, answered):
+    said = f"Request too large for model `small` on tokens per minute (TPM): Limit {limit}"
+    refusal = Status(status, {"error": {"message": said, "code": "rate_limit_exceeded"}})
+    fake.answer = lambda call: refusal if cap_of(call) > limit else thinking(needs)(call)
+    async with calling(fake) as caller:
+        if answered:
+            assert (await caller.chat("lab/small", ask(params=params))).text == "ok"
+        else:
+            with pytest.raises(Halt, match="lower `max_tokens`"):
+                await caller.chat("lab/small", ask(params=params))
+    assert fake.total <= 5
+
+
 async def test_a_server_that_takes_no_cap_fails_in_its_own_words(fake):
     fake.answer = thinking(5, limit=1)
     (failure,), _ = await run(fake, "lab/small", 1)

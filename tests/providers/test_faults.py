@@ -18,6 +18,15 @@ def error(status, message="no", **fields):
     return Status(status, {"error": {"message": message, **fields}})
 
 
+def gemini_quota(period, delay):
+    rpc, quota = "type.googleapis.com/google.rpc", f"GenerateRequestsPer{period}PerProjectPerModel"
+    details = [
+        {"@type": f"{rpc}.QuotaFailure", "violations": [{"quotaId": quota}]},
+        {"@type": f"{rpc}.RetryInfo", "retryDelay": delay},
+    ]
+    return Status(429, [{"error": {"code": 429, "message": "You exceeded your quota", "details": details}}])
+
+
 def first(*faults):
     left = iter(faults)
     return lambda call: next(left, "ok")
@@ -85,7 +94,7 @@ async def test_a_provider_that_stays_down_is_given_up_before_each_calls_attempts
 async def test_an_unreachable_provider_costs_nothing(fake):
     budget = budget_of()
     halt = await failure(fake, Halt, budget, base_url=f"http://127.0.0.1:{free_port()}/v1", attempts=3)
-    assert (halt.cause, budget.spend.used) == ("outage", 0)
+    assert (halt.cause, budget.spend.used, budget.spend.calls, budget.spend.retries) == ("outage", 0, 0, 0)
     assert "cannot reach provider lab" in str(halt)
 
 
@@ -112,6 +121,8 @@ async def test_no_call_gives_up_when_three_in_ten_fail(fake):
         (error(400, "You have reached your specified workspace API usage limits."), "account"),
         (error(400, "This organization has been disabled."), "account"),
         (Status(400, [{"error": {"message": "API key not valid."}}]), "account"),
+        (gemini_quota("Day", "3s"), "account"),
+        (Status(403, {"code": "permission-denied", "error": "Access to the endpoint is denied"}), "account"),
         (error(404), "gone"),
         (error(400, code="model_not_found"), "gone"),
         (Status(429, headers={"Retry-After": "86400"}), "outage"),
@@ -132,6 +143,9 @@ async def test_some_errors_stop_the_job_at_once(fake, fault, cause):
         error(400, "request (9000 tokens) exceeds the available context size"),
         error(400, code="content_filter"),
         error(403, "Your input was flagged"),
+        Status(403, {"code": "permission-denied", "error": "Content violates usage guidelines."}),
+        error(500, "error parsing tool call: raw='insufficient_quota]', err=invalid character"),
+        error(500, "Failed to parse tool call arguments as JSON"),
         error(413),
         error(400, "Unsupported parameter: temperature"),
         Status(422, {"error": {"message": "bad"}, "input": "insufficient_quota"}),
@@ -141,7 +155,7 @@ async def test_other_errors_fail_one_case_for_free(fake, fault):
     fake.answer, budget = lambda call: fault, budget_of()
     failed = await failure(fake, CaseFailed, budget)
     assert (failed.status, fake.total, budget.spend.used) == (fault.status, 1, 0)
-    assert b'"message"' in failed.raw
+    assert b'"error"' in failed.raw
 
 
 async def test_filtered_output_fails_its_case_and_is_charged(fake):
@@ -150,8 +164,9 @@ async def test_filtered_output_fails_its_case_and_is_charged(fake):
     assert budget.spend.used == fake.bill > 0
 
 
-async def test_a_filtered_or_cut_off_choice_with_no_message_is_not_drawn_again(fake):
-    ends = ["content_filter: PROHIBITED_CONTENT", "length"]
+@pytest.mark.parametrize("end", ["content_filter: OTHER", "function_call_filter: MALFORMED_FUNCTION_CALL"])
+async def test_a_filtered_or_cut_off_choice_with_no_message_is_not_drawn_again(fake, end):
+    ends = [end, "length"]
     fake.answer = first(*(Status(200, {"choices": [{"finish_reason": end}]}) for end in ends))
     async with calling(fake) as caller:
         with pytest.raises(CaseFailed, match="withheld"):
@@ -166,9 +181,16 @@ async def test_an_oversized_reply_is_not_read_to_its_end(fake, monkeypatch):
     assert "over 1 MiB" in str(await failure(fake, CaseFailed))
 
 
-@pytest.mark.parametrize("header", [{"Retry-After": "0.3"}, {"retry-after-ms": "300", "Retry-After": "900"}])
-async def test_retry_after_is_honoured(fake, header):
-    fake.answer = first(Status(503, headers=header))
+@pytest.mark.parametrize(
+    "fault",
+    [
+        Status(503, headers={"Retry-After": "0.3"}),
+        Status(503, headers={"retry-after-ms": "300", "Retry-After": "900"}),
+        gemini_quota("Minute", "0.3s"),
+    ],
+)
+async def test_retry_after_is_honoured(fake, fault):
+    fake.answer = first(fault)
     async with calling(fake) as caller:
         await caller.chat("lab/small", ask())
     assert fake.timestamps[1] - fake.timestamps[0] >= 0.3

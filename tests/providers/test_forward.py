@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.calling import ask, budget_of, calling
 from tests.support.provider import Status
-from workers.errors import Halt
+from workers.errors import CaseFailed, Halt
 
 BODIES = {
     "chat": ("chat/completions", ask()),
@@ -90,3 +90,12 @@ async def test_each_of_an_apps_n_answers_is_reserved_for(fake):
         await caller.forward("lab/small", "chat", ask(max_tokens=1000), {})
         with pytest.raises(Halt, match="spent"):
             await caller.forward("lab/small", "chat", ask(max_tokens=1000, n=5), {})
+
+
+async def test_counting_tokens_needs_no_budget_and_a_server_may_lack_it(fake):
+    async with calling(fake, budget_of(0)) as caller:
+        assert b"8" in (await caller.forward("lab/small", "count_tokens", ask(), {})).raw
+        fake.answer = lambda call: Status(404)
+        with pytest.raises(CaseFailed) as caught:
+            await caller.forward("lab/small", "count_tokens", ask(), {})
+    assert caught.value.status == 404

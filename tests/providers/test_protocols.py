@@ -188,3 +188,88 @@ async def test_embeddings_come_in_the_order_of_the_texts(fake):
             await caller.embed("lab/small", ["a", "b", "c"])
     assert (vectors, reply.cost) == ([[1, 0], [0, 1]], 9000)
     assert fake.requests[0].body == {"model": "small", "input": ["a", "b"]}
+
+
+@pytest.mark.parametrize(
+    ("status", "said"),
+    [
+        (
+            400,
+            "Function tools with reasoning_effort are not supported. Please use /v1/responses instead.",
+        ),
+        (404, "This model is only supported in v1/responses and not in v1/chat/completions."),
+    ],
+)
+async def test_a_request_goes_to_responses_where_chat_completions_says_so(fake, status, said):
+    refusal = Status(status, {"error": {"message": said}})
+    fake.answer = lambda call: refusal if call.endpoint == "completions" and "tools" in call.body else "ok"
+    params = {
+        "reasoning_effort": "high",
+        "verbosity": "low",
+        "seed": 1,
+        "max_tokens": 900,
+        "tool_choice": {"type": "function", "function": {"name": "weather"}},
+        "response_format": {"type": "json_object"},
+    }
+    async with calling(fake) as caller:
+        for request in (ask(tools=[TOOL], params=params), ask(tools=[TOOL], params=params), ask()):
+            assert (await caller.chat("lab/small", request)).text == "ok"
+    assert [call.endpoint for call in fake.requests] == [
+        "completions",
+        "responses",
+        "responses",
+        "completions",
+    ]
+    assert fake.requests[1].body == {
+        "model": "small",
+        "input": ask()["messages"],
+        "store": False,
+        "max_output_tokens": 900,
+        "reasoning": {"effort": "high"},
+        "text": {"verbosity": "low", "format": {"type": "json_object"}},
+        "tool_choice": {"type": "function", "name": "weather"},
+        "tools": [{"type": "function", "strict": False, **TOOL}],
+    }
+
+
+def said(text, phase):
+    return {
+        "type": "message",
+        "role": "assistant",
+        "phase": phase,
+        "content": [{"type": "output_text", "text": text}],
+    }
+
+
+async def test_commentary_is_not_the_answer(fake):
+    fake.answer = lambda call: Status(
+        200, {"output": [said("Hmm.", "commentary"), said("Oslo", "final_answer")]}
+    )
+    assert (await chat(fake, protocol="responses")).text == "Oslo"
+
+
+async def test_a_turn_goes_back_with_its_signatures_and_ids(fake, protocol):
+    signed = {
+        "role": "assistant",
+        "content": None,
+        "tool_calls": [USE | {"extra_content": {"google": "sig"}}],
+    }
+    blocks = [
+        {"type": "thinking", "thinking": "Look it up", "signature": "sig"},
+        {"type": "tool_use", "id": "c1", "name": "weather", "input": {}},
+    ]
+    items = [
+        {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "sig"},
+        said("Looking.", "commentary"),
+        {"type": "function_call", "id": "fc_1", "call_id": "c1", **USE["function"]},
+    ]
+    document, history = {
+        "openai": ({"choices": [{"message": signed | {"annotations": []}}]}, [signed]),
+        "anthropic": ({"content": blocks}, [{"role": "assistant", "content": blocks}]),
+        "responses": ({"output": items}, items),
+    }[protocol]
+    fake.answer = lambda call: Status(200, document)
+    reply = await chat(fake, protocol=protocol)
+    await chat(fake, {"messages": [reply.message]}, protocol=protocol)
+    body = fake.requests[1].body
+    assert (body.get("messages") or body["input"], reply.call_ids) == (history, ["c1"])

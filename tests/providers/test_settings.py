@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -5,6 +6,7 @@ from pathlib import Path
 import pytest
 from pydantic import ValidationError
 
+from runner.cli.start import init
 from workers.providers.prices import Usage
 from workers.providers.protocols import worst_case
 from workers.providers.settings import (
@@ -44,10 +46,18 @@ def test_a_table_may_set_just_a_limit():
         ("azure/mine", "AZURE_OPENAI_ENDPOINT"),
         ("lab/small", "set its base_url"),
         ("groq/small", "line break"),
+        ("unset/small", "header X-Pass: set UNSET"),
+        ("split/small", "header X-Pass of provider 'split' holds a line break"),
     ],
 )
 def test_a_model_that_cannot_be_called_is_explained(model, text):
-    providers = resolve_providers({"lab": ProviderSettings()}, {"GROQ_API_KEY": "a\nb"})
+    tables = {
+        name: ProviderSettings(base_url="http://lab", headers_env={"X-Pass": name.upper()})
+        for name in ("unset", "split")
+    }
+    providers = resolve_providers(
+        {"lab": ProviderSettings(), **tables}, {"GROQ_API_KEY": "a\nb", "SPLIT": "a\nb"}
+    )
     with pytest.raises(ValueError, match=text):
         check_model(providers, model)
 
@@ -59,6 +69,9 @@ def test_a_model_that_cannot_be_called_is_explained(model, text):
         {"max_concurrency": 0},
         {"base_url": "lab:9000"},
         {"base_url": "https://me:secret@lab.example"},
+        {"token_from": "azure", "api_key": "secret"},
+        {"token_command": "print secret"},
+        {"headers": {"two words": "secret"}},
         {"prices": {"small": {"input": 1}}},
         {"prices": {"small": {"input": -1, "output": float("nan")}}},
     ],
@@ -146,3 +159,18 @@ def test_the_worst_case_covers_a_reasoning_model_with_no_cap_and_an_image_by_add
     )
     assert worst_case(providers, "openai/gpt-5", pictured) > 48_000 * price.input * 1000
     assert worst_case(providers, "openai/gpt-5", capped) < 1000 * price.input * 1000
+
+
+def test_all_that_users_copy_names_the_starters_model_and_the_catalogue_still_offers_it():
+    from genai_prices.data_snapshot import get_snapshot
+
+    root, starter = (
+        Path(__file__).parents[2],
+        next(each.default for each in init.params if each.name == "model"),
+    )
+    patterns = ("README.md", "docs/*.md", "config/**/*.py", "config/**/*.yaml", "runner/cli/*.py")
+    texts = [path.read_text() for pattern in patterns for path in root.glob(pattern)]
+    named = {name for text in texts for name in re.findall(r"gpt-\d[\w.-]*\w", text)}
+    assert named == {starter.removeprefix("openai/")}
+    assert not get_snapshot().find_provider_model(named.pop(), None, "openai", None)[1].deprecated
+    assert price_of(USUAL, starter)

@@ -141,14 +141,21 @@ class FakeProvider:
     async def _run(self, ready):
         self._loop, self._done = asyncio.get_running_loop(), asyncio.Event()
         app = web.Application(client_max_size=2**27)
-        paths = ("chat/completions", "messages", "responses", "embeddings")
-        app.add_routes([web.post(f"/v1/{path}", self._handle) for path in paths])
+        app.add_routes(self._routes())
         async with serve(app) as self.url:
             ready.set()
             await self._done.wait()
 
+    def _routes(self):
+        paths = ("chat/completions", "messages", "responses", "embeddings")
+        free = ("messages/count_tokens", "responses/input_tokens", "moderations")
+        return [web.post(f"/v1/{path}", self._handle) for path in (*paths, *free)]
+
+    async def _read(self, request):
+        return Call(request.path.rpartition("/")[2], json.loads(await request.read()), request.headers)
+
     async def _handle(self, request):
-        call = Call(request.path.rpartition("/")[2], json.loads(await request.read()), request.headers)
+        call = await self._read(request)
         now = time.monotonic()
         self.requests.append(call)
         self.timestamps.append(now)
@@ -189,6 +196,8 @@ class FakeProvider:
         return None
 
     def _respond(self, call, given):
+        if call.endpoint in formats.UNBILLED:
+            return web.json_response(formats.UNBILLED[call.endpoint])
         vectors = None
         if call.endpoint == "embeddings":
             vectors = given if isinstance(given, list) else [_embed(m["content"]) for m in call.messages]

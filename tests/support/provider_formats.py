@@ -154,6 +154,11 @@ def embeddings(answer, vectors):
 
 
 WRITERS = {"completions": chat_completion, "messages": anthropic_message, "responses": response}
+UNBILLED = {
+    "count_tokens": {"input_tokens": 8},
+    "input_tokens": {"object": "response.input_tokens", "input_tokens": 8},
+    "moderations": {"id": "modr-0", "model": "omni-moderation-latest", "results": [{"flagged": False}]},
+}
 
 
 def stream(call, document):

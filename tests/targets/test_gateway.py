@@ -33,6 +33,12 @@ OFFICIAL = """
         claude_stream,
         lambda: len(gpt.embeddings.create(model="small", input="hi").data),
     ]
+    WAYS += [
+        lambda: claude.messages.count_tokens(model="small", messages=ask["messages"]).input_tokens,
+        lambda: gpt.responses.input_tokens.count(model="small", input="hi").input_tokens,
+        lambda: gpt.moderations.create(input="hi").results[0].flagged,
+        lambda: claude.post("/messages", body=ask, cast_to=object)["content"][0]["text"],  # as Vercel's SDK
+    ]
     answer = lambda case: WAYS[case["way"]]()
 """
 FORGIVING = """
@@ -71,10 +77,14 @@ async def test_the_official_clients_are_metered_streamed_or_not(bench):
     bench.provider = {"api_key": fake.key}
     async with bench.python(OFFICIAL) as app:
         draws = [await app.draw(way=way) for way in range(7)]
+        others = [(await app.draw(way=way)).output for way in range(7, 11)]
+    assert [output.text for output in others] == ["8", "8", "false", "Hello there"]
+    assert [output.cost_usd for output in others] == [0, 0, 0, 0.00012]
+    assert not any("max" in key for call in fake.requests[7:10] for key in call.body)
     assert [drawn.output.text for drawn in draws] == ["Hello there"] * 6 + ["1"]
     assert [drawn.output.cost_usd for drawn in draws] == [0.00012] * 6 + [0.0001]
     assert all(drawn.builds == {"lab/small": "small-0101"} for drawn in draws)
-    assert (fake.total, bench.budget.spend.used) == (7, fake.bill)
+    assert (fake.total, bench.budget.spend.used) == (11, fake.bill)
 
 
 async def test_each_draw_is_charged_its_own_calls(bench):

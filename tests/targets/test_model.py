@@ -122,4 +122,4 @@ async def test_a_scripted_tool_result_answers_the_call(bench, protocol):
     ) as model:
         output = (await model.draw()).output
     assert (output.text, output.tool_calls, bench.fake.total) == ("Take a coat", [call], 2)
-    assert str(bench.fake.requests[1].body).count("call_1_0") == 2
+    assert str(bench.fake.requests[1].body).count("toolu_0" if protocol == "anthropic" else "call_0") == 2

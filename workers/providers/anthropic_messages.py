@@ -39,6 +39,8 @@ def write(request: Mapping[str, Any], body: dict[str, Any]) -> None:
 
 
 def _turn(message: Mapping[str, Any]) -> dict[str, Any]:
+    if "native" in message:
+        return {"role": "assistant", "content": message["native"]}
     # The API joins consecutive turns of one role, so each tool result can have a turn of its own.
     content = message.get("content") or ""
     if message["role"] == "tool":
@@ -80,14 +82,12 @@ def read(document: Any) -> Reply:
     if not isinstance(blocks, list):
         raise TypeError("expected a list of blocks")
     stop = string(document.get("stop_reason"))
-    reply = Reply("", [], _FINISH.get(stop, stop or None), stop == "refusal")
+    reply = Reply("", [], _FINISH.get(stop, stop or None), stop == "refusal", native=blocks)
     for block in blocks:
         if block["type"] == "text":
             reply.text += block["text"]
         elif block["type"] == "tool_use":
-            reply.tool_calls.append(
-                {"name": string(block["name"]), "arguments": parse_arguments(block["input"])}
-            )
+            reply.add_call(block.get("id"), block["name"], block["input"])
     return reply
 
 

@@ -13,8 +13,6 @@ from workers.providers.reply import MALFORMED, Reply, load
 from workers.providers.route import ModelRoute
 from workers.providers.settings import check_model
 
-_WITHHELD = ("content_filter", "schema_enforcement_failed")
-
 
 class ModelClient:
     """Every method raises `CaseFailed` or `Halt` when it has no answer."""
@@ -29,8 +27,8 @@ class ModelClient:
     async def chat(self, model: str, request: Mapping[str, Any]) -> Reply:
         """Ask with `messages` in OpenAI's style, and optional `params`, `tools` and `schema`."""
         route = self._routes.get(model) or self._open(model)
-        reply = await route.ask(protocols.translate(route.provider, route.name, request))
-        if reply.finish_reason in _WITHHELD:
+        reply = await route.chat(request)
+        if reply.finish_reason in openai_chat.WITHHELD:
             raise CaseFailed(f"{model} withheld its output: {reply.finish_reason}", raw=reply.raw)
         return reply
 

@@ -24,6 +24,7 @@ _QUOTA = re.compile(
     r"insufficient_quota|credit_balance_exhausted|(organization|project)_(usage|spend)_limit_exceeded"
     r"|(enforced|contract)_spend_limit_reached|billing_hard_limit_reached|credit balance is too low"
     r"|reached your specified .{0,20}usage limit|organization has been disabled"
+    r"|'quotaid': '[^']*perday"  # Gemini asks for a wait of seconds even then
 )
 _BAD_KEY = re.compile(r"invalid_api_key|api key (not valid|expired)|(pass a valid|incorrect) api key")
 _NO_MODEL = re.compile(
@@ -33,10 +34,15 @@ _THIS_CASE = re.compile(
     r"context[ _](length|size|window)|(prompt|input) is too long|string_above_max_length"
     r"|input token count.{0,40}exceeds|maximum (model|prompt) length"
     r"|content[ _](filter|policy|management policy)|invalid_prompt|moderation|was flagged"
+    r"|violates usage guidelines"
 )
-_CAP_TOO_HIGH = re.compile(
-    r"max_?(completion|output|new)?_?tokens|in the (completion|output)|tokens per minute", re.I
-)
+# Ollama, llama.cpp and Groq report what the model wrote wrongly as an error, even as a 500.
+_BAD_OUTPUT = re.compile(r"(error parsing|failed to parse) tool call|tool_use_failed|json_validate_failed")
+# Groq's 413 and OpenAI's 429: this one request is above the account's tokens a minute, so no wait helps.
+_OVER_PLAN = re.compile(r"request too large.{0,200}tokens per min")
+_RETRY_DELAY = re.compile(r'"retryDelay":\s*"(\d+(?:\.\d+)?)s"')  # Gemini's, in the body
+_USE_RESPONSES = re.compile(r"(use|only supported in) /?v1/responses", re.I)
+_CAP_TOO_HIGH = re.compile(r"max_?(completion|output|new)?_?tokens|in the (completion|output)", re.I)
 # The headers by which Portkey, Helicone, Cloudflare, OpenRouter and Kong mark a replayed reply.
 _CACHE_STATUS = (
     "x-portkey-cache-status",
@@ -57,7 +63,11 @@ class Interference(Exception):
         super().__init__(message)
         self.wait = wait  # seconds, as the provider asked
         self.throttled = throttled
-        self.free = free  # the request never reached the provider
+        self.free = free  # the request never reached the model
+
+
+class OverPlan(Halt):
+    """The request is larger than the account may send. That says nothing of the case."""
 
 
 def classify(model: str, status: int, headers: Mapping[str, str], raw: bytes) -> Exception:
@@ -67,7 +77,11 @@ def classify(model: str, status: int, headers: Mapping[str, str], raw: bytes) ->
     message = f"{model} answered HTTP {status}: {' '.join(said.split())[:_MESSAGE_CHARS]}"
     # A success that is no error object may hold the model's own words, which prove nothing.
     signs = f"{codes} {said}".lower() if codes or status >= 300 else ""
-    wait = _retry_after(headers)
+    wait = _retry_after(headers, body)
+    if _BAD_OUTPUT.search(signs):  # first, because such an error quotes the model
+        return CaseFailed(message, raw=body.encode(), status=max(status, 400))
+    if _OVER_PLAN.search(signs):
+        return OverPlan("account", f"{message} (lower `max_tokens`, or have the account's limit raised)")
     if _QUOTA.search(signs) or _BAD_KEY.search(signs) or status in (401, 407) or (status == 402 and not wait):
         return Halt("account", message)
     advice = headers.get("x-should-retry")
@@ -84,9 +98,19 @@ def classify(model: str, status: int, headers: Mapping[str, str], raw: bytes) ->
     return CaseFailed(message, raw=body.encode(), status=status)
 
 
-def refuses_cap(failure: CaseFailed) -> bool:
+def refuses_key(status: int, raw: bytes) -> bool:
+    """Whether a new token might help. Bedrock answers 403 to one that has expired."""
+    return status in (401, 403) and isinstance(classify("", status, {}, raw), Halt)
+
+
+def refuses_cap(failure: CaseFailed | OverPlan) -> bool:
     """Whether the same request might be taken with a lower cap on its output."""
-    return bool(_CAP_TOO_HIGH.search(str(failure)))
+    return isinstance(failure, OverPlan) or bool(_CAP_TOO_HIGH.search(str(failure)))
+
+
+def demands_responses(failure: CaseFailed | Halt) -> bool:
+    """Whether the provider takes this request only in the Responses protocol."""
+    return bool(_USE_RESPONSES.search(str(failure)))
 
 
 def is_replay(headers: Mapping[str, str]) -> bool:
@@ -147,11 +171,11 @@ def _describe(body: str) -> tuple[str, str]:
         return body or "(empty body)", ""
 
 
-def _retry_after(headers: Mapping[str, str]) -> float:
+def _retry_after(headers: Mapping[str, str], body: str) -> float:
     with contextlib.suppress(KeyError, ValueError):
         return max(0.0, float(headers["retry-after-ms"]) / 1000)
     with contextlib.suppress(KeyError, ValueError):
         return max(0.0, float(headers["retry-after"]))
     with contextlib.suppress(KeyError, ValueError, OverflowError):
         return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
-    return 0.0
+    return float(delay[1]) if (delay := _RETRY_DELAY.search(body)) else 0.0

@@ -4,18 +4,31 @@ from collections.abc import Mapping
 from typing import Any
 
 from workers.providers.prices import Usage
-from workers.providers.reply import Reply, count, parse_arguments, string
+from workers.providers.reply import Reply, count, string
+from workers.providers.schemas import why_not_strict
 
 # The server, and not the model, ended the text: OpenRouter, vLLM, DeepSeek and Z.ai each have their words.
 _BROKEN_OFF = ("error", "abort", "aborted", "insufficient_system_resource", "network_error")
+# The model's output was held back. The last two are Gemini's and Vertex's words for a broken tool call.
+WITHHELD = ("content_filter", "schema_enforcement_failed", "function_call_filter", "malformed_function_call")
 
 
 def write(request: Mapping[str, Any], body: dict[str, Any]) -> None:
-    body["messages"] = request["messages"]
+    body["messages"] = [_message(message) for message in request["messages"]]
     if tools := request.get("tools"):
         body["tools"] = [{"type": "function", "function": tool} for tool in tools]
     if (schema := request.get("schema")) is not None:
-        body["response_format"] = {"type": "json_schema", "json_schema": {"name": "output", "schema": schema}}
+        strict = {} if why_not_strict(schema) else {"strict": True}
+        shape = {"name": "output", "schema": schema, **strict}
+        body["response_format"] = {"type": "json_schema", "json_schema": shape}
+
+
+def _message(message: Mapping[str, Any]) -> Mapping[str, Any]:
+    if "native" not in message:
+        return message
+    # Servers send empty fields, such as `tool_calls: []`, that they refuse to take back.
+    filled = {key: value for key, value in message["native"].items() if value}
+    return {"role": "assistant", "content": None, **filled}
 
 
 def read(document: Any) -> Reply:
@@ -24,15 +37,15 @@ def read(document: Any) -> Reply:
     finish = string(choice.get("finish_reason")).partition(":")[0] or None
     if finish in _BROKEN_OFF or choice.get("error"):
         raise ValueError("the choice holds an error")
-    message = (choice.get("message") or {}) if finish in ("content_filter", "length") else choice["message"]
+    message = (choice.get("message") or {}) if finish in WITHHELD or finish == "length" else choice["message"]
     content, refusal = message.get("content"), message.get("refusal")
     if isinstance(content, list):
         content = "".join(part["text"] for part in content if part.get("type") == "text")
-    reply = Reply(string(content or refusal), [], finish, bool(refusal))
-    for call in message.get("tool_calls") or ():
+    reply = Reply(string(content or refusal), [], finish, bool(refusal), native=message)
+    for index, call in enumerate(message.get("tool_calls") or ()):
         tool = call.get("function") or call["custom"]
-        arguments = parse_arguments(tool.get("arguments", tool.get("input")))
-        reply.tool_calls.append({"name": string(tool["name"]), "arguments": arguments})
+        call["id"] = call.get("id") or f"call_{index}"  # some servers give none, and yet demand one back
+        reply.add_call(call["id"], tool["name"], tool.get("arguments", tool.get("input")))
     return reply
 
 

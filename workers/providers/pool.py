@@ -4,6 +4,7 @@ import urllib.request
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Self
+from urllib.parse import quote
 
 import aiohttp
 from yarl import URL
@@ -12,10 +13,11 @@ from workers.errors import CaseFailed
 from workers.limits.limiter import Limiter, WorkerSlots
 from workers.limits.share import Limits
 from workers.limits.store import LocalStore, Store
-from workers.providers.faults import Interference
-from workers.providers.protocols import CODECS, Endpoint, ModelRequest
+from workers.providers.faults import Interference, refuses_key
+from workers.providers.protocols import ANTHROPIC, PATHS, Endpoint, ModelRequest
 from workers.providers.settings import ProviderSettings
-from workers.redaction import redact, register
+from workers.providers.tokens import Token
+from workers.redaction import redact
 
 MAX_REPLY_BYTES = 64 * 2**20
 _CONNECT_SECONDS = 10
@@ -56,6 +58,8 @@ class Providers:
         await self.session.close()
         for connection in self._connections.values():
             await connection.limiter.close()
+            if connection.token:
+                await connection.token.close()
         await self._store.close()
 
     def concurrency_for(self, models: Iterable[str]) -> int:
@@ -84,21 +88,26 @@ class Connection:
     def __init__(
         self, session: aiohttp.ClientSession, name: str, provider: ProviderSettings, limiter: Limiter
     ) -> None:
-        key = provider.api_key.get_secret_value() if provider.api_key else ""
-        register(key)
+        provider.register_secrets()
         self.limiter = limiter
+        self.token = Token(name, provider) if provider.uses_token else None
+        self._provider = provider
         self._session = session
         self._name = name
         self._timeout = aiohttp.ClientTimeout(total=provider.timeout, sock_connect=_CONNECT_SECONDS)
         base = URL(provider.base_url or "")
         self._proxy = _proxy(base)
         self._targets = {
-            endpoint: (_address(base, endpoint), _headers(provider, key, endpoint)) for endpoint in CODECS
+            endpoint: (_address(base, endpoint), _headers(provider, endpoint)) for endpoint in PATHS
         }
 
     async def post(self, request: ModelRequest, payload: bytes) -> tuple[int, Mapping[str, str], bytes]:
         """The status, headers and body, or `Interference` if no whole reply arrives in time."""
         url, headers = self._targets[request.endpoint]
+        if request.endpoint in ANTHROPIC and self._provider.claude_on_vertex:
+            url = _vertex_address(self._provider, request)
+        if token := self.token and self.token.value:
+            headers = headers | _key_header(self._provider.auth_header or "authorization", token)
         if request.headers:
             headers = headers | {
                 k.lower(): v for k, v in request.headers.items() if k.lower() in _APP_HEADERS
@@ -113,7 +122,7 @@ class Connection:
                 proxy=self._proxy,
                 allow_redirects=False,
             ) as response:
-                return response.status, response.headers, await self._read(response.content)
+                raw = await self._read(response.content)
         except (
             aiohttp.ClientConnectorError,
             aiohttp.ConnectionTimeoutError,
@@ -128,6 +137,14 @@ class Connection:
             ) from None
         except (aiohttp.ClientError, OSError) as error:
             raise Interference(f"provider {self._name} broke off: {self._explain(error)}") from None
+        if self.token and token:
+            # A refusal of the renewed token too is the account's, and stops the job.
+            again, request.token_refused = request.token_refused, refuses_key(response.status, raw)
+            if request.token_refused:
+                self.token.refused(token)
+                if not again:
+                    raise Interference(f"provider {self._name} refused its token", free=True)
+        return response.status, response.headers, raw
 
     async def _read(self, content: aiohttp.StreamReader) -> bytes:
         chunks, size = [], 0
@@ -148,19 +165,30 @@ class Connection:
 
 def _address(base: URL, endpoint: Endpoint) -> URL:
     path = base.path.rstrip("/")
-    if endpoint == "messages" and not path.endswith("/v1"):
+    if endpoint in ANTHROPIC and not path.endswith("/v1"):
         path += "/v1"  # Anthropic's base address leaves the version out, and OpenAI's holds it
-    return base.with_path(f"{path}/{CODECS[endpoint].path}", keep_query=True)
+    return base.with_path(f"{path}/{PATHS[endpoint]}", keep_query=True)
 
 
-def _headers(provider: ProviderSettings, key: str, endpoint: Endpoint) -> dict[str, str]:
+def _vertex_address(provider: ProviderSettings, request: ModelRequest) -> URL:
+    model = quote(request.body["model"], safe="@") if request.endpoint == "messages" else "count-tokens"
+    method = "streamRawPredict" if request.body.get("stream") else "rawPredict"
+    return URL(provider.base_url or "").joinpath("models", f"{model}:{method}", encoded=True)
+
+
+def _headers(provider: ProviderSettings, endpoint: Endpoint) -> dict[str, str]:
     headers = {"content-type": "application/json", **_NO_CACHE}
-    if endpoint == "messages":
+    if endpoint in ANTHROPIC:
         headers["anthropic-version"] = provider.anthropic_version
-    if key:
-        name = (provider.auth_header or ("x-api-key" if endpoint == "messages" else "authorization")).lower()
-        headers[name] = f"Bearer {key}" if name == "authorization" else key
+    headers |= {name.lower(): value.get_secret_value() for name, value in provider.headers.items()}
+    if provider.api_key:
+        usual = "x-api-key" if endpoint in ANTHROPIC else "authorization"
+        headers |= _key_header(provider.auth_header or usual, provider.api_key.get_secret_value())
     return headers
+
+
+def _key_header(name: str, key: str) -> dict[str, str]:
+    return {name.lower(): f"Bearer {key}" if name.lower() == "authorization" else key}
 
 
 def _proxy(base: URL) -> URL | None:

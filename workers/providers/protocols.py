@@ -8,12 +8,16 @@ from typing import Any, Literal
 import orjson
 
 from workers.errors import CaseFailed
-from workers.providers import anthropic_messages, openai_chat, responses
+from workers.providers import anthropic_messages, openai_chat, responses, schemas
 from workers.providers.prices import Usage
 from workers.providers.reply import MALFORMED, Reply, load, string
 from workers.providers.settings import ProviderSettings, price_of
 
-Endpoint = Literal["chat", "messages", "responses", "embeddings"]
+Endpoint = Literal[
+    "chat", "messages", "responses", "embeddings", "count_tokens", "input_tokens", "moderations"
+]
+ANTHROPIC = ("messages", "count_tokens")
+UNBILLED = ("count_tokens", "input_tokens", "moderations")  # they cost nothing, and no model writes
 
 # Nearly every model takes this cap, and $10 covers 64 calls of this length to a dear one.
 FIRST_CAP = 4096
@@ -56,7 +60,6 @@ _AFTER_EVENT = re.compile(rb"(?<=\n\n)|(?<=\r\n\r\n)")
 
 @dataclass(frozen=True, slots=True)
 class Codec:
-    path: str
     read: Callable[[Any], Reply]
     usage: Callable[[Any], Usage]
     fold: Callable[[list[Any]], Any] | None = None
@@ -84,11 +87,20 @@ class Codec:
         return None if document.get("error") else reply
 
 
+PATHS: dict[Endpoint, str] = {
+    "chat": "chat/completions",
+    "messages": "messages",
+    "responses": "responses",
+    "embeddings": "embeddings",
+    "count_tokens": "messages/count_tokens",
+    "input_tokens": "responses/input_tokens",
+    "moderations": "moderations",
+}
 CODECS: dict[Endpoint, Codec] = {
-    "chat": Codec("chat/completions", openai_chat.read, openai_chat.usage, openai_chat.fold),
-    "messages": Codec("messages", anthropic_messages.read, anthropic_messages.usage, anthropic_messages.fold),
-    "responses": Codec("responses", responses.read, responses.usage, responses.fold),
-    "embeddings": Codec("embeddings", openai_chat.read_embeddings, openai_chat.embeddings_usage),
+    "chat": Codec(openai_chat.read, openai_chat.usage, openai_chat.fold),
+    "messages": Codec(anthropic_messages.read, anthropic_messages.usage, anthropic_messages.fold),
+    "responses": Codec(responses.read, responses.usage, responses.fold),
+    "embeddings": Codec(openai_chat.read_embeddings, openai_chat.embeddings_usage),
 }
 _WRITERS: dict[str, tuple[Endpoint, Callable[[Mapping[str, Any], dict[str, Any]], None]]] = {
     "openai": ("chat", openai_chat.write),
@@ -103,6 +115,11 @@ class ModelRequest:
     body: dict[str, Any]
     headers: Mapping[str, str] | None = None  # the app's own
     history: int = 0  # tokens of earlier turns, which the provider has stored and adds to the prompt
+    token_refused: bool = False  # at the last attempt
+
+    @property
+    def generates(self) -> bool:
+        return self.endpoint in _CAPS_OF
 
     @property
     def own_cap(self) -> int:
@@ -117,14 +134,20 @@ class ModelRequest:
     def encode(self, provider: ProviderSettings, cap: int | None) -> tuple[bytes, Usage]:
         """The bytes to send, with `cap` added if it is given, and the most that they can use."""
         body = self.body if cap is None else {**self.body, _cap_name(provider, self.endpoint): cap}
+        if self.endpoint in ANTHROPIC and provider.claude_on_vertex:
+            body = {**body, "anthropic_version": provider.anthropic_version}
+            if self.endpoint == "messages":
+                del body["model"]
         try:
             payload = orjson.dumps(body)
         except orjson.JSONEncodeError as error:
             raise CaseFailed(f"the request cannot be written as JSON: {error}") from None
+        if self.endpoint in UNBILLED:
+            return payload, Usage(0, 0)
         answers = max(_positive(body.get("n")), _positive(body.get("best_of")), 1)
         # No token is shorter than a byte.
         most = Usage(len(payload) + _TEMPLATE_TOKENS + self.history, 0)
-        if self.endpoint != "embeddings":
+        if self.generates:
             most.output = ((cap or self.own_cap) + provider.uncapped_tokens) * answers
         most.input += _LINKED_TOKENS * len(_LINK.findall(payload))
         if "tools" in body:
@@ -136,9 +159,12 @@ class ModelRequest:
         return payload, most
 
 
-def translate(provider: ProviderSettings, model: str, request: Mapping[str, Any]) -> ModelRequest:
-    """A suite's request in the provider's protocol."""
-    endpoint, write = _WRITERS[provider.protocol]
+def translate(
+    provider: ProviderSettings, model: str, request: Mapping[str, Any], protocol: str | None = None
+) -> ModelRequest:
+    """A suite's request in the provider's protocol, or in this one."""
+    protocol = protocol or provider.protocol
+    endpoint, write = _WRITERS[protocol]
     body: dict[str, Any] = {"model": model}
     for key, value in (request.get("params") or {}).items():
         if key in _CAPS:
@@ -149,7 +175,7 @@ def translate(provider: ProviderSettings, model: str, request: Mapping[str, Any]
     try:
         write(request, body)
     except MALFORMED as error:
-        raise CaseFailed(f"the messages do not fit the {provider.protocol} protocol: {error!r}") from None
+        raise CaseFailed(f"the messages do not fit the {protocol} protocol: {error!r}") from None
     return ModelRequest(endpoint, body)
 
 
@@ -167,6 +193,19 @@ def worst_case(
     cap = provider.max_output_tokens if longest else sent.first_cap(provider)
     _, most = sent.encode(provider, None if sent.own_cap else cap)
     return (price_of(providers, model) or provider.fallback_price).ceiling(most)
+
+
+def schema_note(
+    providers: Mapping[str, ProviderSettings], model: str, request: Mapping[str, Any]
+) -> str | None:
+    """What a user should know if the provider will refuse the request's `schema`, or not enforce it."""
+    if not (schema := request.get("schema")):
+        return None
+    if providers[model.partition("/")[0]].protocol == "anthropic":
+        why = schemas.why_not_anthropic(schema)
+        return why and f"{model} will refuse the target's `schema`, because {why}. Change that before a run."
+    why = schemas.why_not_strict(schema)
+    return why and f"{model} may not keep to the target's `schema`, because {why}. Change that to enforce it."
 
 
 def _cap_name(provider: ProviderSettings, endpoint: Endpoint) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 import orjson
 
+from scorers.options import as_text
 from scorers.output import ToolCall
 
 # What reading a body of the wrong shape can raise.
@@ -25,6 +26,27 @@ class Reply:
     build: str = ""
     raw: bytes = b""
     content_type: str = "application/json"
+    call_ids: list[str] = field(default_factory=list)  # the provider's, of `tool_calls`
+    native: Any = None  # the turn as its protocol gave it, with signatures and reasoning
+
+    @property
+    def message(self) -> dict[str, Any]:
+        """The turn for a later request's `messages`. Providers demand it back whole, so `native` is sent."""
+        message = {"role": "assistant", "content": self.text or None, "native": self.native}
+        if self.tool_calls:
+            message["tool_calls"] = [
+                {
+                    "id": call_id,
+                    "type": "function",
+                    "function": {"name": call["name"], "arguments": as_text(call["arguments"])},
+                }
+                for call_id, call in zip(self.call_ids, self.tool_calls, strict=True)
+            ]
+        return message
+
+    def add_call(self, call_id: Any, name: Any, arguments: Any) -> None:
+        self.call_ids.append(string(call_id))
+        self.tool_calls.append({"name": string(name), "arguments": parse_arguments(arguments)})
 
 
 def load(raw: bytes) -> Any:

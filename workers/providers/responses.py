@@ -5,7 +5,8 @@ from typing import Any
 
 from workers.providers.openai_chat import with_cache
 from workers.providers.prices import Usage
-from workers.providers.reply import Reply, count, parse_arguments, string
+from workers.providers.reply import Reply, count, string
+from workers.providers.schemas import why_not_strict
 
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 
@@ -13,15 +14,40 @@ _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 def write(request: Mapping[str, Any], body: dict[str, Any]) -> None:
     body["input"] = [item for message in request["messages"] for item in _items(message)]
     body.setdefault("store", False)  # or the provider keeps every case
+    _move_chat_params(body)
     if tools := request.get("tools"):
-        # Strict is the default here, and rejects schemas that the other protocols take.
-        body["tools"] = [{"type": "function", "strict": False, "parameters": None, **tool} for tool in tools]
+        body["tools"] = [_function(tool) for tool in tools]
     if (schema := request.get("schema")) is not None:
-        shape = {"type": "json_schema", "name": "output", "schema": schema, "strict": False}
+        strict = not why_not_strict(schema)
+        shape = {"type": "json_schema", "name": "output", "schema": schema, "strict": strict}
         body["text"] = {**body.get("text", {}), "format": shape}
 
 
+def _move_chat_params(body: dict[str, Any]) -> None:
+    """A suite that was written for Chat Completions means the same here."""
+    body.pop("seed", None)  # only ever a hint, and unknown here
+    if effort := body.pop("reasoning_effort", None):
+        body["reasoning"] = {**body.get("reasoning", {}), "effort": effort}
+    if verbosity := body.pop("verbosity", None):
+        body["text"] = {**body.get("text", {}), "verbosity": verbosity}
+    if shape := body.pop("response_format", None):
+        flat = {"type": shape["type"], **shape.get("json_schema", {})}
+        body["text"] = {**body.get("text", {}), "format": flat}
+    if isinstance(choice := body.get("tool_choice"), dict) and "function" in choice:
+        body["tool_choice"] = {"type": "function", **choice["function"]}
+    if tools := body.get("tools"):
+        body["tools"] = [_function(tool["function"]) if "function" in tool else tool for tool in tools]
+
+
+def _function(tool: Mapping[str, Any]) -> dict[str, Any]:
+    # Strict is the default here, and rejects schemas that the other protocols take.
+    return {"type": "function", "strict": False, "parameters": None, **tool}
+
+
 def _items(message: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    if "native" in message:
+        yield from message["native"]
+        return
     role, content = message["role"], message.get("content") or ""
     if not isinstance(content, str):
         content = [_part(part, role) for part in content]
@@ -46,13 +72,11 @@ def _part(part: Any, role: str) -> Any:
 def read(document: Any) -> Reply:
     if document.get("status") in ("failed", "cancelled") or not isinstance(document["output"], list):
         raise ValueError("the response failed")
-    reply = Reply()
+    reply = Reply(native=document["output"])
     for item in document["output"]:
         if item["type"] == "function_call":
-            reply.tool_calls.append(
-                {"name": string(item["name"]), "arguments": parse_arguments(item["arguments"])}
-            )
-        elif item["type"] == "message":
+            reply.add_call(item.get("call_id"), item["name"], item["arguments"])
+        elif item["type"] == "message" and item.get("phase") != "commentary":
             for part in item["content"]:
                 reply.refusal |= part["type"] == "refusal"
                 reply.text += part.get("text") or part.get("refusal") or ""

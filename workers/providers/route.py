@@ -14,10 +14,19 @@ from workers.budget import Budget
 from workers.errors import CaseFailed, Halt
 from workers.limits.limiter import JobCalls
 from workers.limits.timetable import Permit
-from workers.providers.faults import LITELLM_HIT, Interference, classify, is_replay, persist, refuses_cap
+from workers.providers.faults import (
+    LITELLM_HIT,
+    Interference,
+    OverPlan,
+    classify,
+    demands_responses,
+    is_replay,
+    persist,
+    refuses_cap,
+)
 from workers.providers.pool import Connection
 from workers.providers.prices import Price, Usage
-from workers.providers.protocols import CODECS, ModelRequest
+from workers.providers.protocols import CODECS, UNBILLED, ModelRequest, translate
 from workers.providers.reply import Reply
 from workers.providers.settings import ProviderSettings, makers_price, price_of
 
@@ -40,6 +49,7 @@ class _Attempt:
     used: int = 0  # the most that it can have cost so far
     cost: int = 0  # what it is likely to have cost
     exact: bool = True
+    reached: bool = False  # the provider let it in, so it counts as a call
     tokens: int | None = None
 
 
@@ -73,14 +83,26 @@ class ModelRoute:
         self._usual_cost = 0
         self._histories: LRUCache[str, int] = LRUCache(100_000)  # tokens, by response or conversation
         self._litellm = False
+        self._for_responses: set[str] = set()  # the kinds of request that Chat Completions has refused
         self._failures = 0  # attempts in a row, over all calls
         self._failing_since = 0.0
+
+    async def chat(self, request: Mapping[str, Any]) -> Reply:
+        """Ask in the provider's protocol, or in Responses where it says so, as for tools with reasoning."""
+        if not (self._for_responses and _kind(request) in self._for_responses):
+            try:
+                return await self.ask(translate(self.provider, self.name, request))
+            except (CaseFailed, Halt) as failure:
+                if self.provider.protocol != "openai" or not demands_responses(failure):
+                    raise
+            self._for_responses.add(_kind(request))
+        return await self.ask(translate(self.provider, self.name, request, "responses"))
 
     async def ask(self, request: ModelRequest) -> Reply:
         if request.endpoint == "responses" and (earlier := _continued(request.body)):
             request.history = self._histories.get(earlier, _LONGEST_CONTEXT)
         free = not self._price.output and request.endpoint != "messages"  # that protocol demands a cap
-        if request.own_cap or request.endpoint == "embeddings" or free:
+        if request.own_cap or not request.generates or free:
             return await self._send(request, None)
         return await self._send_capped(request)
 
@@ -91,12 +113,12 @@ class ModelRoute:
         cap = (
             highest if request.body.get("conversation") else max(self._cap, request.first_cap(self.provider))
         )
-        cut_off, cut_at = None, 0
+        cut_off, cut_at, over_plan = None, 0, None
         while True:
             name = self.provider.output_cap
             try:
                 reply = await self._send(request, cap)
-            except CaseFailed as failure:
+            except (CaseFailed, OverPlan) as failure:
                 if name == "max_tokens" and "Use 'max_completion_tokens'" in str(failure):
                     self.provider = self.provider.model_copy(update={"output_cap": "max_completion_tokens"})
                     continue
@@ -104,14 +126,21 @@ class ModelRoute:
                     raise
                 cap = highest = cap // 2
                 self._cap = min(self._cap, cap)
+                over_plan = failure if isinstance(failure, OverPlan) else None
                 if cut_off and cap <= cut_at:
-                    return cut_off
+                    break
                 continue
             # An output that ends well short of the cap has filled the model's context instead.
-            if reply.finish_reason != "length" or (reply.output_tokens or cap) < cap * 0.9 or cap >= highest:
+            if reply.finish_reason != "length" or (reply.output_tokens or cap) < cap * 0.9:
                 return reply
-            cut_off, cut_at, cap = reply, cap, min(cap * _CAP_GROWTH, highest)
+            cut_off = reply
+            if cap >= highest:
+                break
+            cut_at, cap = cap, min(cap * _CAP_GROWTH, highest)
             self._cap = max(self._cap, cap)  # or long outputs would go on getting a second chance
+        if over_plan:
+            raise over_plan  # the account's limit cut the output off, and not the model's
+        return cut_off
 
     async def _send(self, request: ModelRequest, cap: int | None) -> Reply:
         try:
@@ -144,6 +173,8 @@ class ModelRoute:
         return await self._attempt(request, cap, retry)
 
     async def _attempt(self, request: ModelRequest, cap: int | None, retry: bool) -> Reply:
+        if self.connection.token:
+            await self.connection.token.keep_fresh()
         if self._litellm:
             request.body["cache"] = {"no-cache": True}  # other servers refuse a field that they do not know
         attempt = _Attempt(request, cap, *request.encode(self.provider, cap))
@@ -157,10 +188,8 @@ class ModelRoute:
                     raise budget.closed
                 # From here on the provider may bill us, whatever we get to see.
                 likely = min(reserved, self._usual_cost or self._price.cost(_guess(attempt, 0)))
-                attempt.used, attempt.cost, attempt.exact = reserved, likely, False
+                attempt.used, attempt.cost, attempt.exact, attempt.reached = reserved, likely, False, True
                 spend.cost += likely
-                spend.calls += 1
-                spend.retries += retry
                 started = time.monotonic()
                 status, headers, raw = await self.connection.post(request, attempt.payload)
                 reply = self._receive(attempt, status, headers, raw, time.monotonic() - started)
@@ -172,6 +201,8 @@ class ModelRoute:
         finally:
             budget.settle(reserved, attempt.used)
             spend.cost += attempt.cost - likely
+            spend.calls += attempt.reached
+            spend.retries += retry and attempt.reached
             spend.estimated_calls += not attempt.exact
             if attempt.used > reserved:
                 self._least_reservation = max(self._least_reservation, attempt.used)
@@ -184,7 +215,13 @@ class ModelRoute:
         self, attempt: _Attempt, status: int, headers: Mapping[str, str], raw: bytes, latency: float
     ) -> Reply:
         request = attempt.request
-        if status >= 300 or (request.endpoint != "embeddings" and is_replay(headers)):
+        if request.endpoint in UNBILLED:
+            attempt.used, attempt.cost, attempt.exact = 0, 0, True
+            if status in (404, 405):  # many servers lack these, and apps make do without
+                raise CaseFailed(f"{self._model} has no {request.endpoint}", raw=raw, status=status)
+            if status < 300:
+                return Reply(input_tokens=0, output_tokens=0, cost=0, latency=latency, raw=raw)
+        if status >= 300 or (request.generates and is_replay(headers)):
             attempt.used, attempt.cost, attempt.exact = 0, 0, True
             raise (
                 classify(self._model, status, headers, raw)
@@ -247,7 +284,7 @@ class ModelRoute:
 
     def _note_failure(self, fault: Interference, attempt: _Attempt, permit: Permit) -> None:
         if fault.free:
-            attempt.used, attempt.cost, attempt.exact = 0, 0, True
+            attempt.used, attempt.cost, attempt.exact, attempt.reached = 0, 0, True, False
         if fault.throttled:
             self.connection.limiter.throttle(permit, fault.wait)
         if not self._failures:
@@ -257,6 +294,10 @@ class ModelRoute:
 
 def _guess(attempt: _Attempt, output_tokens: int) -> Usage:
     return Usage(len(attempt.payload) // _BYTES_PER_TOKEN, output_tokens)
+
+
+def _kind(request: Mapping[str, Any]) -> str:
+    return f"{bool(request.get('tools'))} {request.get('params')}"
 
 
 def _continued(body: Mapping[str, Any]) -> str:

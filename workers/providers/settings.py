@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, model_validator
 
+from workers import redaction
 from workers.providers.prices import Price
 
 _URL = r"^https?://[^\s/@]+(/\S*)?$"
+_Header = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")]
 # Above nearly every model, yet $10 covers 64 calls at once.
 FALLBACK_PRICE = Price.model_construct(input=5.0, output=30.0)
 _FREE = Price.model_construct(input=0.0, output=0.0)
@@ -23,7 +25,11 @@ class ProviderSettings(BaseModel):
     base_url: str | None = Field(None, pattern=_URL)
     api_key_env: str | None = None
     api_key: SecretStr | None = Field(None, exclude=True)  # read from `api_key_env` by `resolve_providers`
-    auth_header: str | None = Field(None, pattern=r"^[A-Za-z0-9-]+$")
+    token_command: list[str] | None = Field(None, min_length=1, repr=False, exclude=True)
+    token_from: Literal["azure", "aws", "google"] | None = None
+    auth_header: _Header | None = None
+    headers: dict[_Header, SecretStr] = Field({}, exclude=True)  # `resolve_providers` adds `headers_env`
+    headers_env: dict[_Header, str] = {}  # header -> the variable that holds its value
     anthropic_version: str = Field("2023-06-01", pattern=r"^[\w.-]+$")
     output_cap: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
     max_output_tokens: int = Field(131_072, gt=0)  # the highest cap given to a request that has none
@@ -40,6 +46,29 @@ class ProviderSettings(BaseModel):
 
     prices: dict[str, Price] = Field(default_factory=dict)
     fallback_price: Price = FALLBACK_PRICE
+
+    @model_validator(mode="after")
+    def _has_one_key(self) -> Self:
+        if sum(map(bool, (self.api_key_env or self.api_key, self.token_command, self.token_from))) > 1:
+            raise ValueError("give only one of api_key_env, token_command and token_from")
+        return self
+
+    @property
+    def uses_token(self) -> bool:
+        return bool(self.token_command or self.token_from)
+
+    @property
+    def claude_on_vertex(self) -> bool:
+        """Vertex takes Messages with the model in the address, and the version in the body."""
+        return (self.base_url or "").rstrip("/").endswith("/publishers/anthropic")
+
+    def register_secrets(self) -> None:
+        redaction.register(self.api_key.get_secret_value() if self.api_key else "")
+        for name, value in self.headers.items():
+            if name in self.headers_env:
+                redaction.register(value.get_secret_value())
+            else:  # cutting a plain word, such as a team's name, out of outputs would change their scores
+                redaction.register_variable(name, value.get_secret_value())
 
 
 def _usual(base_url: str | None, api_key_env: str | None, **more: Any) -> dict[str, Any]:
@@ -80,7 +109,14 @@ def resolve_providers(
         if address := environ.get(variable, "").strip():
             values["base_url"] = address.rstrip("/") + path
         if own := configured.get(name):
+            if own.uses_token:
+                values |= {"api_key_env": None, "auth_header": None}
             values |= {field: getattr(own, field) for field in own.model_fields_set}
+            values["headers"] = own.headers | {
+                header: SecretStr(value)
+                for header, variable in own.headers_env.items()
+                if (value := environ.get(variable, "").strip())
+            }
         if key := environ.get(values.get("api_key_env") or "", "").strip():
             values.setdefault("api_key", SecretStr(key))
         # Not validated: a stray variable must not stop those who never use its provider.
@@ -108,8 +144,15 @@ def check_model(providers: Mapping[str, ProviderSettings], model: str) -> None:
         raise NotSetUp(f"provider {name!r} has no http(s) address: set its base_url{variable}")
     if provider.api_key_env and not provider.api_key:
         raise NotSetUp(f"provider {name!r} has no key: set {provider.api_key_env}")
-    if provider.api_key and not provider.api_key.get_secret_value().isprintable():
-        raise ValueError(f"the key of provider {name!r} holds a line break or another control character")
+    for header, variable in provider.headers_env.items():
+        if header not in provider.headers:
+            raise NotSetUp(f"provider {name!r} has no value for its header {header}: set {variable}")
+    headers = {f"header {header}": value for header, value in provider.headers.items()}
+    for what, value in {"key": provider.api_key, **headers}.items():
+        if value and not value.get_secret_value().isprintable():
+            raise ValueError(
+                f"the {what} of provider {name!r} holds a line break or another control character"
+            )
 
 
 def price_of(providers: Mapping[str, ProviderSettings], model: str) -> Price | None:

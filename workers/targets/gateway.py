@@ -5,12 +5,12 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from aiohttp import web
 
 from workers.errors import CaseFailed, Halt
-from workers.providers.protocols import Endpoint
+from workers.providers.protocols import ANTHROPIC, PATHS, UNBILLED, Endpoint
 from workers.providers.reply import MALFORMED, Reply, load
 from workers.targets.base import TargetContext
 from workers.targets.outputs import CallTotals
@@ -19,11 +19,12 @@ from workers.targets.steps import Steps
 Vendor = Literal["openai", "anthropic"]
 
 _ROUTES: dict[str, tuple[Vendor, Endpoint]] = {
-    "/openai/v1/chat/completions": ("openai", "chat"),
-    "/openai/v1/responses": ("openai", "responses"),
-    "/openai/v1/embeddings": ("openai", "embeddings"),
-    "/anthropic/v1/messages": ("anthropic", "messages"),
+    f"/{vendor}/{path}": (vendor, endpoint)
+    for endpoint, path in PATHS.items()
+    for vendor in get_args(Vendor)
+    if (vendor == "anthropic") == (endpoint in ANTHROPIC)
 }
+_MODERATOR = "omni-moderation-latest"  # OpenAI's default
 _MAX_REQUEST_BYTES = 32 * 2**20
 _NOTICEABLE_WAIT = 0.1
 
@@ -89,13 +90,14 @@ class Gateway:
             key = f"{key}-{request.remote}"
         if key not in self.meters:
             return _error(401, "this key works only during a draw")
-        if request.method != "POST" or request.path not in _ROUTES:
+        path = request.path.replace("/v1/", "/", 1)  # clients differ on whether the base address holds it
+        if request.method != "POST" or path not in _ROUTES:
             return _error(404, f"fairdraw's gateway serves POST to {', '.join(_ROUTES)}")
-        vendor, endpoint = _ROUTES[request.path]
+        vendor, endpoint = _ROUTES[path]
         meter = self.meters[key]
         try:
             body = load(await request.read())
-            model = self._model(vendor, body["model"])
+            model = self._model(vendor, body.get("model", _MODERATOR if endpoint == "moderations" else None))
         except (*MALFORMED, ConnectionError):
             return _error(400, "the body must be a JSON object with a `model`")
         if self.meters.get(key) is not meter:
@@ -123,7 +125,7 @@ class Gateway:
     async def _forward(
         self, request: web.Request, meter: Meter, model: str, endpoint: Endpoint, body: dict[str, Any]
     ) -> Reply:
-        of_draw = meter.started()
+        of_draw = meter.started() and endpoint not in UNBILLED
         step = meter.steps.begin(model, endpoint, body) if of_draw else None
         call, latency = meter.begin(), 0.0
         try:

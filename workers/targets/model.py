@@ -133,7 +133,7 @@ class _Model:
     async def _converse(self, model: str, chat: Request, first: Reply, turns: list[Message]) -> Drawn:
         replies = [first]
         for turn in turns:
-            if said := _continuation(replies[-1], turn, len(replies)):
+            if said := _continuation(replies[-1], turn):
                 chat = {**chat, "messages": chat["messages"] + said}
                 replies.append(await self.caller.chat(model, chat))
         totals = CallTotals()
@@ -146,22 +146,16 @@ class _Model:
         return Drawn(output, b"[%b]" % b",".join(reply.raw for reply in replies), totals.builds)
 
 
-def _continuation(reply: Reply, turn: Message, number: int) -> list[Message]:
+def _continuation(reply: Reply, turn: Message) -> list[Message]:
     """The reply and the scripted turn as history. Empty for a tool result that no call asked for."""
-    if turn["role"] == "user":
-        # Providers refuse an unanswered tool call and an empty message, so both go back as text.
-        text = reply.text or (as_text(reply.tool_calls) if reply.tool_calls else "(no reply)")
-        return [{"role": "assistant", "content": text}, turn]
-    calls = [
-        {
-            "id": f"call_{number}_{index}",
-            "type": "function",
-            "function": {"name": call["name"], "arguments": as_text(call["arguments"])},
-        }
-        for index, call in enumerate(reply.tool_calls)
-    ]
-    results = [{**turn, "tool_call_id": call["id"]} for call in calls]
-    return results and [{"role": "assistant", "content": reply.text or None, "tool_calls": calls}, *results]
+    if turn["role"] == "tool":
+        results = [{**turn, "tool_call_id": call_id} for call_id in reply.call_ids]
+        return results and [reply.message, *results]
+    if reply.text and not reply.tool_calls:
+        return [reply.message, turn]
+    # Providers refuse an unanswered tool call and an empty message, so both go back as text.
+    text = reply.text or (as_text(reply.tool_calls) if reply.tool_calls else "(no reply)")
+    return [{"role": "assistant", "content": text}, turn]
 
 
 def _output(reply: Reply) -> Output:
