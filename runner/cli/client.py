@@ -65,11 +65,11 @@ def unfinished(jobs: Sequence[Json]) -> list[str]:
     return [job["id"] for job in jobs if job["state"] in ("queued", "running")]
 
 
-def every_case(client: Client, job: str) -> Iterator[Json]:
+def every_case(client: Client, job: str, show: str = "all") -> Iterator[Json]:
     """In the order of the job's diff."""
     offset = 0
     while offset is not None:
-        page = client.get("/v1/jobs/{id}/diff", job, show="all", offset=offset, limit=_CASES_A_PAGE)
+        page = client.get("/v1/jobs/{id}/diff", job, show=show, offset=offset, limit=_CASES_A_PAGE)
         yield from page["cases"]
         offset = page["next_offset"]
 

@@ -1,10 +1,11 @@
 """Commands that draw outputs to look at: `try` and `compare`."""
 
 import contextlib
+import math
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import product
+from itertools import islice, product
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,13 @@ import click
 from runner.cli import options
 from runner.cli.client import Client, Json, every_case, given
 from runner.cli.options import cli
-from runner.cli.output import ReportFiles, conclude, finished, json_mode, present, say
+from runner.cli.output import ReportFiles, conclude, json_mode, say
 from runner.errors import BadInput
 from runner.reports.text import one_line
 
 _FIRST_CASES = 5
 _CHOSEN_CASES = 50
+_FAILED_READ = 500
 _MOST_VARIANTS = 20
 _POLL_SECONDS = 0.2
 
@@ -30,7 +32,7 @@ _tag = click.option("--tag", "tags", multiple=True, metavar="TAG", help="Only ca
 @options.revision
 @_case
 @_tag
-@click.option("--failed", metavar="JOB", help="The cases that got worse in this job, or else lost points.")
+@click.option("--failed", metavar="JOB", help="The cases behind this job's verdict.")
 @click.option(
     "--limit",
     type=click.IntRange(1),
@@ -66,7 +68,7 @@ def try_(
     request |= drawing.at(rev, suite) | {"cases": cases, "limit": limit}
     if failed:
         job = client.get("/v1/jobs/{id}", failed)
-        request |= {"cases": _failed_cases(client, job, limit), "skip_missing": True}
+        request |= {"cases": _failed_cases(client, job["id"], limit), "skip_missing": True}
         request |= {} if suite else {"suite": job["suite"]}
     if not watch:
         return conclude(drawing, [drawing.post("/v1/trials", **request)], {})
@@ -75,40 +77,31 @@ def try_(
     return 0
 
 
-def _failed_cases(client: Client, job: Json, limit: int) -> list[str]:
-    """Worst first. Enough are read to fill `limit`, even if a tag or an edit leaves some out."""
-    worse, low = [], []
-    for case in every_case(client, job["id"]):
-        after = case["after"]
-        if after and not case["quarantined"] and (after["mean"] or 0) < 1:
-            low.append(case["case"])
-            if case["change"] in ("degraded", "newly_erroring") or (case["delta"] or 0) < 0:
-                worse.append(case["case"])
-        if len(worse if job["result"].get("baseline") else low) >= 10 * limit:
-            break
-    if not low:
-        raise BadInput(f"no case lost points in job {job['id']}")
-    return worse or low
+def _failed_cases(client: Client, job: str, limit: int) -> list[str]:
+    """Worst first. More than `limit` are read, since a tag or an edit may leave some out."""
+    cases = [each["case"] for each in islice(every_case(client, job, "failed"), max(limit, _FAILED_READ))]
+    if not cases:
+        raise BadInput(f"no case lost points in job {job}")
+    return cases
 
 
 def _watch(client: Client, request: Json) -> None:
     """A case whose request is as it was meets its stored outputs, so it costs nothing."""
-    last: object = None
+    shown = None
     for _ in _saves(lambda: options.checkout_client().project_files(request["suite"])):
-        job, problem = None, None
         try:
-            [job] = finished(client, [client.post("/v1/trials", **request)])
+            job = client.post("/v1/trials", **request)
         except BadInput as error:
-            problem = str(error)
-        if last == (last := (job["id"], job["state"]) if job else problem):
-            continue
-        if sys.stdout.isatty() and not json_mode():
-            click.clear()
-        if job:
-            present(client, [job], {})
-            sys.stdout.flush()
+            if shown == (shown := str(error)):
+                continue
+            say(f"fairdraw: {error}")
         else:
-            say(f"fairdraw: {problem}")
+            if shown == (shown := job["id"]) and job["state"] == "done":
+                continue
+            if not json_mode():
+                click.clear()  # only in a terminal
+            conclude(client, [job], {})
+            sys.stdout.flush()
         say("\nWatching for changes. Ctrl-C stops.")
 
 
@@ -185,9 +178,8 @@ def compare(
 def _combinations(axes: dict[str, list[str]]) -> list[dict[str, str]]:
     if not axes:
         raise BadInput("name what to compare, as in --model A --model B, or with --set, --rev or --suite")
-    count = 1
+    count = math.prod(map(len, axes.values()))
     for values in axes.values():
-        count *= len(values)
         if twice := next((value for value in values if values.count(value) > 1), None):
             raise BadInput(f"{twice[:80]!r} is given twice")
     if count > _MOST_VARIANTS:

@@ -41,6 +41,7 @@ def plan_trial(planner: Planner, request: TrialRequest) -> Plan:
             raise BadInput(f"the variant {variant.name!r} is named twice")
         role = cast(Role, f"variant {len(plan.sides) + 1:02}") if plan.sides else CANDIDATE
         plan.sides[role], plan.variants[role] = variants.side(variant, measured), variant.name
+    plan.notes += variants.suite_names()
     return planner.finish(plan)
 
 
@@ -101,6 +102,11 @@ class _Variants:
                 "answered by the one that is deployed. Compare suites with different addresses instead."
             )
         return side
+
+    def suite_names(self) -> list[str]:
+        """A file's name may say nothing of its target, as after an import."""
+        names = {path: found.own.suite.name for (_, path), found in self._revisions.items()}
+        return [f'{path} is "{name}".' for path, name in names.items()] * (len(set(names.values())) > 1)
 
     def _revision(self, variant: VariantRequest) -> Revision:
         request, planner = self._request, self._planner

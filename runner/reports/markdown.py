@@ -75,6 +75,8 @@ def _blocks(report: Report) -> Iterator[tuple[int, str]]:
         parts[0] = f"#### {section.title}\n\n{parts[0]}"
         rank = _SUMMARY if section.key in ("scores", "instrument", "override", "alerts", "cost") else _DETAIL
         yield from ((rank, part) for part in parts)
+    if report.overview:
+        return
     if report.link:
         yield _HEADLINE, f"[Open the full report]({quote(report.link, safe=':/?&=%#@[]')})"
     else:

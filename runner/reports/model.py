@@ -40,6 +40,7 @@ class Report:
     sections: Sequence[Section]
     red: bool  # the verdict stops a merge
     link: str | None
+    overview: bool = False  # of several jobs, of which `job` is the worst
 
 
 def diff_filter(job: Job) -> CaseFilter | None:

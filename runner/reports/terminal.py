@@ -60,8 +60,9 @@ def _report(report: Report) -> Iterator[_Line]:
     yield from _heading(report.title + (f": {wording.counts(report.changes)}" if report.changes else ""))
     for section in trials.for_terminal(report.job, report.sections):
         yield from _section(section)
-    yield _Line()
-    yield _Line(report.link or f"Job {report.job.id}", "dim", wraps=False)
+    if not report.overview:
+        yield _Line()
+        yield _Line(report.link or f"Job {report.job.id}", "dim", wraps=False)
 
 
 def _heading(title: str) -> list[_Line]:

@@ -2,9 +2,11 @@
 
 import json
 import queue
+import shlex
 import signal
 import subprocess
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -172,3 +174,14 @@ def test_bad_input_is_named_before_any_call(fairdraw, repo, model, args, named):
     ran = fairdraw(*args)
     assert (ran.code, model.total) == (2, calls)
     assert named in ran.err and "Traceback" not in ran.err
+
+
+def test_the_command_that_the_importer_prints_runs(fairdraw, model):
+    providers = [{"id": f"openai:chat:{name}", "config": {"apiBaseUrl": model.url}} for name in "ab"]
+    test = {"vars": {"word": "yes"}, "assert": [{"type": "contains", "value": "yes"}]}
+    config = {"prompts": ["Say {{word}}.", "Be wrong."], "providers": providers, "tests": [test]}
+    Path("old.json").write_text(json.dumps(config))
+    printed = fairdraw("import", "promptfoo", "old.json", "--out", "my evals").out.splitlines()[-1]
+    ran = fairdraw(*shlex.split(printed)[1:], "--json", OPENAI_API_KEY="key")
+    assert [each["mean"] for each in ran.json["variants"]] == [1, 1, 0, 0], ran.err
+    assert "prompt 2, openai:chat:b" in ran.json["result"]["notes"][3]
