@@ -28,7 +28,7 @@ from runner.pages.differences import marked
 from runner.pages.render import Page
 from runner.reports import sections, steps
 from runner.reports.model import build_report, diff_filter
-from runner.reports.wording import shown_output
+from runner.reports.wording import is_expected, shown_output
 from runner.views.jobs import CaseDiff, CaseSide, Diff, DrawView, Job
 
 M = TypeVar("M", bound=BaseModel)
@@ -38,7 +38,6 @@ Build = Callable[[Call, Address], Page | str]  # a page, or the address to go on
 CASES_SHOWN = 25
 JOBS_SHOWN = 25
 RELATED_SHOWN = 10  # in a list that is not the page's subject
-_EXPECTED = ("expected", "answer", "reference", "ideal", "gold", "label")
 
 
 class _CasePageQuery(CaseQuery):
@@ -113,7 +112,7 @@ def case(call: Call, here: Address) -> Page:
         "case": detail,
         "query": query,
         "fields": fields,
-        "expected": [name for name in fields if name.lower().startswith(_EXPECTED)],
+        "expected": list(filter(is_expected, fields)),
         "sides": drawn,
         "outputs": marked([shown_output(side.draw) for side in drawn]),
         "requests": marked(list(dict.fromkeys(requests))),

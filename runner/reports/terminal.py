@@ -58,7 +58,7 @@ def _report(report: Report) -> Iterator[_Line]:
         if step.command:
             yield _Line(step.command, "bold", indent=4, wraps=False)
     yield from _heading(report.title + (f": {wording.counts(report.changes)}" if report.changes else ""))
-    for section in trials.for_terminal(report.job, report.sections):
+    for section in trials.for_terminal(report.job, report.link, report.sections):
         yield from _section(section)
     if not report.overview:
         yield _Line()

@@ -2,18 +2,33 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from runner.reports.sections import ROWS_SHOWN, Sample, Section, Table
 from runner.reports.text import clip
-from runner.reports.wording import MISSING, Tone, count, dollars, score, shown_output, signed, signed_span
+from runner.reports.wording import (
+    MISSING,
+    Tone,
+    count,
+    is_expected,
+    score,
+    shown_output,
+    signed,
+    signed_span,
+)
 from runner.views.jobs import CaseOutputs, DrawView, Job
 from runner.views.results import TrialResult, Variant
 
 _DISAGREEMENTS_PRINTED = 3
 _GIVEN_LENGTH = 2000
+_USAGE: dict[str, Callable[[float], str]] = {
+    "cost": lambda each: f"${1000 * each:,.3f}",
+    "tokens": "{:,.0f}".format,
+    "latency": "{:.2f} s".format,
+    "latency_p95": "{:.2f} s".format,
+}
 _DIFFERENCES = {"better": "better", "worse": "worse", "unclear": "could be noise", None: ""}
 
 
@@ -41,21 +56,21 @@ def sections(job: Job, result: TrialResult) -> Iterator[Section]:
         more = [f"These are the {shown:,} where they differ most."] * (shown < result.disagreements)
         yield Section("disagreements", title, samples=list(map(_side_by_side, job.outputs)), lines=more)
     else:
-        more = [f"These are the {shown:,} lowest. For all: fairdraw diff {job.id} --show all"]
+        more = [f"These are the {shown:,} lowest. For all: `fairdraw diff {job.id} --show all`"]
         samples = list(map(_in_full, job.outputs))
         yield Section("outputs", "Outputs", samples=samples, lines=more * (shown < result.cases))
         yield _breakdown(result.variants)
     yield Section("notes", "Notes", lines=[*_caveats(result), *result.notes])
 
 
-def for_terminal(job: Job, sections: Sequence[Section]) -> list[Section]:
+def for_terminal(job: Job, link: str | None, sections: Sequence[Section]) -> list[Section]:
     """A comparison's cases go first, and only a few, or they would push its table off the screen."""
     found = list(sections)
     for section in sections:
         if section.key == "disagreements":
             found.remove(section)
             if section.samples[_DISAGREEMENTS_PRINTED:]:
-                more = [f"For more, side by side: fairdraw show {job.id} --html compare.html"]
+                more = [f"For more, side by side: {link or f'`fairdraw show {job.id} --html compare.html`'}"]
                 section = replace(section, samples=section.samples[:_DISAGREEMENTS_PRINTED], lines=more)
             found.insert(0, section)
     return found
@@ -66,7 +81,7 @@ def _in_full(case: CaseOutputs) -> Sample:
     tone: Tone = "good" if mean == 1 else "bad" if mean == 0 else "warn"
     titles = [f"Repeat {number}: {score(draw.score)}" for number, draw in enumerate(draws, 1)]
     outputs = list(zip(titles if draws[1:] else [""], draws, strict=False))
-    return Sample(f"{case.case}  {score(mean)}", tone, _given(case), outputs)
+    return Sample(f"{case.case}: {score(mean)}", tone, _given(case), outputs)
 
 
 def _side_by_side(case: CaseOutputs) -> Sample:
@@ -84,10 +99,13 @@ def _side_by_side(case: CaseOutputs) -> Sample:
 
 
 def _given(case: CaseOutputs) -> list[tuple[str, str]]:
-    """A field that only holds what a scorer expects is shown once, as that."""
-    expected = {name: _text(value) for name, value in case.expected.items()}
+    """The case's fields, and any further value that a scorer expects."""
     fields = {name: _text(value) for name, value in case.fields.items() if name != "id"}
-    inputs = {name: text for name, text in fields.items() if text not in expected.values()} or fields
+    expected = {name: text for name, text in fields.items() if is_expected(name)}
+    inputs = {name: text for name, text in fields.items() if name not in expected}
+    for scorer, value in case.expected.items():
+        if _text(value) not in expected.values():
+            expected[f"for {scorer}"] = _text(value)
     return [
         (label, clip(f"{name}: {text}" if len(found) > 1 else text, _GIVEN_LENGTH))
         for label, found in (("Input", inputs), ("Expected", expected))
@@ -100,7 +118,7 @@ def _text(value: Any) -> str:
 
 
 def _table(variants: Sequence[Variant]) -> Table:
-    header = ["Variant", "Mean", "Difference", "95% interval", "Real?", "Cost of 1,000", "Latency"]
+    header = ["Variant", "Mean", "Difference", "95% interval", "Real?", "Cost", "Tokens", "Latency", "p95"]
     rows = [
         [
             f"{number}. {each.name}",
@@ -108,17 +126,20 @@ def _table(variants: Sequence[Variant]) -> Table:
             signed(each.delta) if number > 1 else "",
             signed_span(each.delta_interval) if number > 1 else "",
             _DIFFERENCES[each.difference],
-            MISSING if (cost := each.value_of("cost")) is None else dollars(1000 * cost),
-            MISSING if (latency := each.value_of("latency")) is None else f"{latency:.2f} s",
+            *(
+                MISSING if (value := each.value_of(name)) is None else show(value)
+                for name, show in _USAGE.items()
+            ),
         ]
         for number, each in enumerate(variants, 1)
     ]
-    return Table(header, rows, figures=(1, 2, 3, 5, 6))
+    return Table(header, rows, figures=(1, 2, 3, 5, 6, 7, 8))
 
 
 def _cautions(result: TrialResult) -> Iterator[str]:
     others = len(result.variants) - 1
     widened = f", and allow for there being {others} comparisons" if others > 1 else ""
+    yield "Cost is for 1,000 outputs, without judges. Tokens and latency are for one output."
     yield f"Differences are from the first variant. The intervals are for cases like these{widened}."
     luck = f": by about {score(result.luck_of_best)}, if all are equally good" if result.luck_of_best else ""
     yield (

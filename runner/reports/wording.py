@@ -141,6 +141,11 @@ def movement(case: CaseDiff) -> str:
     return " → ".join(score(side.mean) for side in (case.before, case.after) if side)
 
 
+def is_expected(field: str) -> bool:
+    """Whether a case's field, going by its name, holds the right answer."""
+    return field.lower().startswith(("expected", "answer", "reference", "ideal", "gold", "label"))
+
+
 def shown_output(draw: DrawView) -> str:
     if draw.error is not None:
         return f"(error) {draw.error}"

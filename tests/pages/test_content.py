@@ -118,3 +118,13 @@ def test_reasons_that_differ_only_in_what_they_quote_are_one_group(site):
     assert app.get(f"/v1/jobs/{job}/groups")["reasons"] == [
         {"reason": "contains: lacks …", "cases": ["c0", "c1", "c2"]}
     ]
+
+
+def test_a_comparison_has_its_table_plot_and_cases_side_by_side(site, viewer):
+    variants = [{"name": name, "set": {"target.system": f"Be {name}."}} for name in ("kind", "brief")]
+    body = {"repo": "app", "sha": "main", "variants": variants, "limit": 6, "repeats": 1}
+    job = site.repo.client.wait(site.repo.client.post("/v1/trials", body).json)
+    words = viewer.words(f"/jobs/{job['id']}")
+    for part in ("2. brief 0.167 -0.833", "disagree on 5 cases", "take 30 days", "take 14 days", "best of 2"):
+        assert part in words
+    assert viewer.get(f"/jobs/{job['id']}").text.partition('tradeoff">')[2].count("<circle") == 2

@@ -102,7 +102,17 @@ def calibration(text="refunds"):
     return r.CalibrationResult(scorer=text, rows=300, unscored_rows=2, instrument=INSTRUMENT, **rates)
 
 
+def comparison(text="refunds", variants=2):
+    metrics = [r.Metric(name=name, unit="score", value=0.5) for name in ("cost", f"tag:{text}")]
+    figures = {"mean": 0.5, "interval": (0.4, 0.6), "metrics": metrics, "difference": "better"}
+    faults = {"errored_draws": 1, "unscored_draws": 0, "cut_off_draws": 0}
+    each = [r.Variant(name=text, **figures, **faults)] * variants
+    sizes = {"cases": 9, "repeats": 3, "disagreements": 1}
+    return r.TrialResult(variants=each, **sizes, luck_of_best=0.01, instrument=INSTRUMENT, notes=[text])
+
+
 KINDS = {"evaluate": evaluation, "noise_floor": floor, "rescore": rescore, "calibration": calibration}
+KINDS |= {"comparison": comparison, "trial": lambda text="refunds": comparison(text, 1)}
 
 
 def job(result, text="support", **fields):
@@ -129,12 +139,19 @@ def job(result, text="support", **fields):
         "finished_at": AT,
         "result": result,
     }
+    if variants := getattr(result, "variants", None):
+        drawn = [{"name": text, "mean": n, "draws": [side(text, n).example]} for n in range(len(variants))]
+        usual["outputs"] = [
+            {"case": text, "fields": {text: text}, "expected": {text: text}, "variants": drawn}
+        ]
     return Job(**usual | fields)
 
 
 def side(text, mean):
     scores = [ScoreView(scorer="helpful", value=mean, reason=f"judged {text}")]
-    draw = DrawView(text=text, score=mean, scores=scores, context=[text], tool_calls=[{"name": text}])
+    draw = DrawView(
+        text=text, score=mean, scores=scores, context=[text], tool_calls=[{"name": text, "arguments": {}}]
+    )
     return CaseSide(mean=mean, draws=3, errored=0, example=draw)
 
 

@@ -16,6 +16,7 @@ from runner.reports.html import to_html
 from runner.reports.junit import to_junit
 from runner.reports.markdown import to_markdown
 from runner.reports.model import build_report, diff_filter
+from runner.reports.several import joined_markdown, with_overview
 from runner.reports.terminal import print_case, print_diff, print_jobs, print_report, report_text
 from runner.reports.text import plain
 from runner.views.jobs import JobList, ListedJob
@@ -201,6 +202,14 @@ def test_markdown_fits_any_limit_and_cuts_whole_blocks():
             *kept, notice = cut.strip().split("\n\n")
             assert set(kept) <= set(whole.strip().split("\n\n")) and "Cut to fit" in notice
             assert "4 degraded" in cut and "(https://evals.example/jobs/j1)" in cut
+
+
+@pytest.mark.parametrize("limit", [2000, 8000, 65_000])
+def test_the_comment_on_many_suites_fits_and_keeps_the_red_ones(limit):
+    red, green = (build_report(job(evaluation(verdict=v), v), diff(case())) for v in ("fail", "pass"))
+    text = joined_markdown(with_overview([red] * 2 + [green] * 12), limit)
+    assert len(text.encode()) <= limit and "2 of 14 suites block" in text and text.count("Fail: fail at") == 2
+    assert text.count("Pass: pass at") == (12 if limit == 65_000 else 0)
 
 
 @pytest.mark.parametrize("kind", KINDS)
