@@ -3,7 +3,7 @@
 set -u
 cd "$(dirname "$0")/.." || exit
 TOOLS=$PWD/.tools
-PATH=$TOOLS/bin:$PATH
+PATH=$TOOLS/bin:$PATH:/usr/sbin
 
 has() {
     command -v "$1" >/dev/null
@@ -33,7 +33,7 @@ adopt_browser() {
 # The name of tool $2 for manager $1, or nothing where that manager lacks it.
 package() {
     case "$1:$2" in
-    apt-get:actionlint | dnf:actionlint | brew:chromium | conda:chromium) ;;
+    apt-get:actionlint | dnf:actionlint | brew:chromium | conda:chromium | conda:pgbouncer) ;;
     apt-get:redis | conda:redis) echo redis-server ;;
     dnf:postgresql) echo postgresql-server ;;
     *) echo "$2" ;;
@@ -77,7 +77,7 @@ from_conda() {
 # Root runs PostgreSQL as nobody, who may be unable to read .tools. Other users are spared sudo if possible.
 if [ "$(id -u)" = 0 ]; then sources="system conda"; else sources="conda system"; fi
 
-[ $# -gt 0 ] || set -- redis postgresql chromium actionlint curl jq
+[ $# -gt 0 ] || set -- redis postgresql pgbouncer chromium actionlint curl jq
 missing=
 for tool; do
     for source in $sources; do
@@ -86,9 +86,9 @@ for tool; do
         "from_$source" "$tool"
     done
     ! present "$tool" || continue
-    # Debian and Fedora do not package it, and only one test, of the CI recipes, needs it.
-    if [ "$tool" = actionlint ] && [ -z "${CI:-}" ]; then
-        echo "warning: could not install actionlint, so its test will be skipped; conda or Homebrew has it" >&2
+    # Not every source has these, and each is needed by one test only.
+    if { [ "$tool" = actionlint ] || [ "$tool" = pgbouncer ]; } && [ -z "${CI:-}" ]; then
+        echo "warning: could not install $tool, so its test will be skipped" >&2
     else
         missing="$missing $tool"
     fi

@@ -28,7 +28,7 @@ runs:
   using: composite
   steps:
     - id: python
-      uses: actions/setup-python@v6
+      uses: actions/setup-python@v7
       with:
         python-version: "3.13"
         update-environment: false # the job's own Python stays first on PATH
@@ -38,6 +38,8 @@ runs:
       env:
         PYTHON: ${{ steps.python.outputs.python-path }}
       run: |
+        # Outside GitHub's own runners, this Python has to be told where its library is.
+        "$PYTHON" -c '' 2>/dev/null || export LD_LIBRARY_PATH="${PYTHON%/bin/*}/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
         source="$GITHUB_ACTION_PATH/../.."
         "$PYTHON" -I -m venv "$RUNNER_TEMP/fairdraw-venv"
         "$RUNNER_TEMP/fairdraw-venv/bin/pip" install --quiet --constraint "$source/constraints.txt" "$source"
@@ -45,6 +47,7 @@ runs:
     - id: evaluate
       shell: bash
       env: # inputs reach the shell as variables, never as its text
+        PYTHON: ${{ steps.python.outputs.python-path }}
         FAIRDRAW_URL: ${{ inputs.url }}
         FAIRDRAW_TOKEN: ${{ inputs.token }}
         GITHUB_TOKEN: ${{ inputs.github-token }}
@@ -53,6 +56,7 @@ runs:
         SUITE: ${{ inputs.suite }}
         REPEATS: ${{ inputs.repeats }}
       run: |
+        "$PYTHON" -c '' 2>/dev/null || export LD_LIBRARY_PATH="${PYTHON%/bin/*}/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
         reports=$(mktemp -d "$RUNNER_TEMP/fairdraw-reports.XXXXXX")
         echo "reports=$reports" >> "$GITHUB_OUTPUT"
         # The report quotes a model, whose text the runner must not take for its own commands.

@@ -25,7 +25,7 @@ jobs:
           # suite: evals/*.yaml  # several suites, in one check and one comment
 
       - if: ${{ !cancelled() && steps.fairdraw.outputs.reports }}
-        uses: actions/upload-artifact@v5
+        uses: actions/upload-artifact@v7
         with:
           name: fairdraw-${{ github.run_attempt }}
           path: ${{ steps.fairdraw.outputs.reports }}

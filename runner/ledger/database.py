@@ -23,10 +23,10 @@ Rows = Sequence[Sequence[Any]]
 _ROWS_A_STATEMENT = (512, 128, 32)
 _BUSY_SECONDS = 60
 _SQLITE_PRAGMAS = ("synchronous=FULL", "cache_size=-4000", "wal_autocheckpoint=4000")
-# A frozen process must not keep its row locks for longer than a lease lasts.
-_POSTGRES_OPTIONS = "-c idle_in_transaction_session_timeout=6000 -c jit=off"
+_IDLE_MILLISECONDS = 6000  # a frozen process must not keep its row locks for longer than a lease lasts
 _POSTGRES_CLOCK: Column = sa.literal_column("extract(epoch FROM clock_timestamp())")
-_NO_HURRY = "SET LOCAL idle_in_transaction_session_timeout = 0"
+# For each transaction, because behind a pooler such as PgBouncer the session is shared with others.
+_SET_LOCAL = "SET LOCAL jit = off; SET LOCAL idle_in_transaction_session_timeout = "
 
 
 def to_json(value: Any) -> str:
@@ -173,14 +173,15 @@ class Database:
         """Every statement sees the ledger as it was at the first, for as long as it takes."""
         with self.read() as tx:
             tx.connection.exec_driver_sql(
-                "BEGIN" if self.sqlite else f"BEGIN ISOLATION LEVEL REPEATABLE READ; {_NO_HURRY}"
+                "BEGIN" if self.sqlite else f"BEGIN ISOLATION LEVEL REPEATABLE READ; {_SET_LOCAL}0"
             )
             yield tx
 
     @contextmanager
     def write(self, *, patient: bool = False) -> Iterator[Transaction]:
         with _reported(), self._writer, self.engine.begin() as connection:
-            connection.exec_driver_sql("BEGIN IMMEDIATE" if self.sqlite else f"BEGIN; {_NO_HURRY * patient}")
+            idle = 0 if patient else _IDLE_MILLISECONDS
+            connection.exec_driver_sql("BEGIN IMMEDIATE" if self.sqlite else f"BEGIN; {_SET_LOCAL}{idle}")
             yield Transaction(connection)
 
     def ping(self) -> None:
@@ -220,17 +221,21 @@ def _sqlite_engine(url: sa.URL) -> sa.Engine:
 
 
 def _postgres_engine(url: sa.URL) -> sa.Engine:
-    options = f"{_POSTGRES_OPTIONS} {url.query.get('options', '')}"
-    return sa.create_engine(
+    engine = sa.create_engine(
         url.set(drivername="postgresql+psycopg"),
-        connect_args={
-            "options": options,
-            "connect_timeout": 10,
-            "client_encoding": "utf8",
-            "autocommit": True,
-        },
+        connect_args={"connect_timeout": 10, "client_encoding": "utf8", "autocommit": True},
         pool_pre_ping=True,
         pool_size=15,  # opened only as needed; one past the pool would be opened anew for every use
         pool_use_lifo=True,
         hide_parameters=True,
     )
+
+    @sa.event.listens_for(engine, "connect")
+    def configure(connection: Any, _: Any) -> None:
+        # A pooler makes up the process id that it announces.
+        if connection.execute("SELECT pg_backend_pid()").fetchone() == (connection.info.backend_pid,):
+            connection.execute("SET jit = off")  # for reads too, which have no transaction
+        else:
+            connection.prepare_threshold = None
+
+    return engine

@@ -47,13 +47,13 @@ def fill(text, values):
     return re.sub(r"\$\{\{ (.*?) \}\}", lambda found: str(values[found[1]]), text)
 
 
-def run_action(cwd, env, inputs):
+def run_action(cwd, env, inputs, python=sys.executable, step_id="evaluate"):
     """`env` is a job's, where the token is a variable only if a step makes it one."""
     action, env = load("action.yml"), dict(env)
-    values = {"github.token": env.pop("GITHUB_TOKEN")}
+    values = {"github.token": env.pop("GITHUB_TOKEN"), "steps.python.outputs.python-path": python}
     for name, spec in action["inputs"].items():
         values[f"inputs.{name}"] = inputs.get(name, fill(spec.get("default", ""), values))
-    [step] = [step for step in action["runs"]["steps"] if step["id"] == "evaluate"]
+    [step] = [step for step in action["runs"]["steps"] if step["id"] == step_id]
     return run_step(step, cwd, env, values)
 
 
@@ -120,6 +120,16 @@ def test_actionlint_accepts_the_workflows_and_the_actions_steps(tmp_path):
     assert "Found 0 errors in 3 files" in linted.stderr, linted.stdout
     steps = job["steps"] + load("github-no-server.yml")["jobs"]["evals"]["steps"]
     assert not [step for step in steps if "${{" in step.get("run", "")]
+
+
+@pytest.mark.parametrize("step", ["install", "evaluate"])
+def test_a_python_that_was_moved_finds_its_library(tmp_path, step):
+    for name in ("python/bin/python", "fairdraw-venv/bin/pip", "fairdraw-venv/bin/fairdraw"):
+        write_files(tmp_path, {name: f'#!/bin/sh\n[ "$LD_LIBRARY_PATH" = {tmp_path}/python/lib:/own ]'})
+        (tmp_path / name).chmod(0o755)
+    env = {"RUNNER_TEMP": tmp_path, "GITHUB_OUTPUT": tmp_path / "output", "GITHUB_TOKEN": ""}
+    ran = run_action(tmp_path, env | {"LD_LIBRARY_PATH": "/own"}, {}, tmp_path / "python/bin/python", step)
+    assert ran.returncode == 0, ran.stderr
 
 
 def test_three_pushes_leave_one_comment(github, service, push, runner_env, tmp_path):

@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.calling import ask, budget_of, calling
 from tests.support.provider import Answer, Hang, Reset, Status
+from workers.budget import Budget, Grant
 from workers.errors import Halt
 from workers.providers.protocols import worst_case
 from workers.providers.settings import ProviderSettings
@@ -91,3 +92,18 @@ async def test_a_spent_budget_stops_before_any_call(fake):
         with pytest.raises(Halt, match="spent") as caught:
             await caller.chat("lab/small", ask())
     assert (caught.value.cause, fake.total) == ("budget", 0)
+
+
+async def test_a_worker_holds_little_more_than_its_calls_in_flight_could_cost():
+    """All that it holds is lost to the job if it is killed."""
+
+    async def grant(need, wish):
+        return Grant(max(need, wish))
+
+    budget, worst = Budget(grant), 1000
+    for _ in range(64):
+        await budget.reserve(worst)
+    for _ in range(200):
+        budget.settle(worst, 10)
+        await budget.reserve(worst)
+        assert 64 * worst <= budget.spend.granted - budget.spend.used <= 1.15 * 64 * worst

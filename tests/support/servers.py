@@ -1,5 +1,6 @@
 """Real Redis and PostgreSQL servers on loopback, started and stopped by whoever needs them."""
 
+import contextlib
 import os
 import shutil
 import socket
@@ -15,7 +16,8 @@ TOOLS = Path(__file__).parents[2] / ".tools" / "bin"
 
 
 def find_program(name):
-    folders = [TOOLS, *sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True), os.environ["PATH"]]
+    folders = [TOOLS, *sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)]
+    folders += [os.environ["PATH"], "/usr/sbin"]
     return shutil.which(name, path=os.pathsep.join(map(str, folders)))
 
 
@@ -88,6 +90,22 @@ class Postgres:
         with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
         return f"{server}/{name}"
+
+    @contextlib.contextmanager
+    def pooled(self, url):
+        """The same database through PgBouncer, where all clients take turns on one session."""
+        port, path = free_port(), self.folder / "pgbouncer.ini"
+        path.write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self.port} user=fairdraw\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            "auth_type = any\npool_mode = transaction\ndefault_pool_size = 1\n"
+        )
+        with subprocess.Popen([program("pgbouncer"), "--quiet", path], user=self.user) as process:
+            try:
+                until(lambda: listening(port), what="PgBouncer")
+                yield url.replace(f":{self.port}/", f":{port}/")
+            finally:
+                process.kill()
 
     def __enter__(self):
         if self.user:

@@ -79,7 +79,7 @@ async def test_the_official_clients_are_metered_streamed_or_not(bench):
         draws = [await app.draw(way=way) for way in range(7)]
         others = [(await app.draw(way=way)).output for way in range(7, 11)]
     assert [output.text for output in others] == ["8", "8", "false", "Hello there"]
-    assert [output.cost_usd for output in others] == [0, 0, 0, 0.00012]
+    assert [output.cost_usd for output in others] == [None, None, None, 0.00012]
     assert not any("max" in key for call in fake.requests[7:10] for key in call.body)
     assert [drawn.output.text for drawn in draws] == ["Hello there"] * 6 + ["1"]
     assert [drawn.output.cost_usd for drawn in draws] == [0.00012] * 6 + [0.0001]
