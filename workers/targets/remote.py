@@ -16,15 +16,15 @@ from workers.providers.faults import LONGEST_WAIT, Interference
 from workers.providers.reply import MALFORMED, load
 from workers.redaction import redact
 from workers.targets.base import AppSpec, Drawn, Request, TargetContext
+from workers.targets.concurrency import ConcurrencyLimit, TimedOut
 from workers.targets.outputs import MAX_REPLY_BYTES, PARTS, TOO_LONG, output_from
 from workers.targets.retries import retrying
-from workers.targets.seats import Seats
 from workers.targets.settings import SHA
 
 log = logging.getLogger(__name__)
 
 _CONNECT_SECONDS = 10
-_FIRST_SEATS = 32  # until its replies show what it can take
+_FIRST_LIMIT = 32  # until its replies show what it can take
 _OUTAGES = (429, 502, 503, 504)
 _LOOPBACK = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
 _COMMIT = re.compile(r"(?<![0-9a-f])[0-9a-f]{7,64}(?![0-9a-f])")
@@ -32,8 +32,8 @@ _COMMIT = re.compile(r"(?<![0-9a-f])[0-9a-f]{7,64}(?![0-9a-f])")
 
 class Deployment:
     def __init__(self, spec: AppSpec, version_path: str | None, context: TargetContext) -> None:
-        self._seats = Seats(spec.concurrency, spec.timeout, _FIRST_SEATS)
-        self.concurrency = self._seats.most
+        self._limit = ConcurrencyLimit(spec.concurrency, spec.timeout, _FIRST_LIMIT)
+        self.concurrency = self._limit.most
         self._context = context
         self._version_path = version_path
         self._confirmed: set[str] = set()
@@ -45,19 +45,21 @@ class Deployment:
         )
 
     async def draw(self, request: Request) -> Drawn:
+        return await self._limit.run(lambda: self._draw(request))
+
+    async def _draw(self, request: Request) -> Drawn:
         url, secrets, external = self._resolve(request["url"])
         version = None if external or SHA in request["url"] else self._version_address(url)
-        async with self._seats:
-            if version and version not in self._confirmed:
-                await self._confirm(version)
-            # Asked again after every answer and failure, since another commit can be deployed at any time.
-            try:
-                drawn = await retrying(lambda: self._attempt(request, url, secrets), self._context)
-            except CaseFailed:
-                await self._confirm(version)
-                raise
+        if version and version not in self._confirmed:
             await self._confirm(version)
-            return drawn
+        # Asked again after every answer and failure, since another commit can be deployed at any time.
+        try:
+            drawn = await retrying(lambda: self._attempt(request, url, secrets), self._context)
+        except CaseFailed:
+            await self._confirm(version)
+            raise
+        await self._confirm(version)
+        return drawn
 
     def _resolve(self, template: str) -> tuple[URL, dict[str, str], bool]:
         sha = self._context.sha
@@ -113,18 +115,15 @@ class Deployment:
 
     async def _attempt(self, request: Request, url: URL, secrets: dict[str, str]) -> Drawn:
         self._context.check_running()
-        started, outage = time.monotonic(), True
-        try:
+        with self._limit.attempt():
+            started = time.monotonic()
             response, body = await self._exchange(request, url, secrets)
-            outage = response.status in _OUTAGES
-        finally:
             latency = time.monotonic() - started
-            self._seats.note(latency, outage=outage)
-        if named := response.headers.get("fairdraw-commit"):
-            self._require_commit(named, f"the Fairdraw-Commit header of {url.origin()}")
-        text = body.decode(errors="replace")
-        if not 200 <= response.status < 300:
-            raise _fault(response, text)
+            if named := response.headers.get("fairdraw-commit"):
+                self._require_commit(named, f"the Fairdraw-Commit header of {url.origin()}")
+            text = body.decode(errors="replace")
+            if not 200 <= response.status < 300:
+                raise _fault(response, text)
         raw = text.encode()
         output = _read(request, raw, is_json="json" in response.content_type)
         output.latency = latency
@@ -154,7 +153,7 @@ class Deployment:
         except aiohttp.ClientError as error:
             raise Interference(f"no reply from {url.origin()}: {type(error).__name__}") from None
         except TimeoutError:
-            raise CaseFailed(f"the app did not answer within {self._seconds:g} s") from None
+            raise TimedOut(f"the app did not answer within {self._seconds:g} s") from None
 
 
 def _fault(response: aiohttp.ClientResponse, text: str) -> Exception:

@@ -1,4 +1,4 @@
-"""One lane of an app: a process that answers one line at a time, and is replaced when it dies.
+"""A process of an app that answers one line at a time, and is replaced when it dies.
 
 With one draw to a process, a crash, a hang or a model call always belongs to exactly one draw.
 """
@@ -20,6 +20,7 @@ from workers.providers.reply import MALFORMED, load
 from workers.targets.children.process import Fork, Guarded, Process
 from workers.targets.children.serve_function import FORK, INTERFERENCE
 from workers.targets.children.workspace import Workspace
+from workers.targets.concurrency import TimedOut
 from workers.targets.gateway import Gateway, Meter, gateway_env
 from workers.targets.outputs import CallTotals
 from workers.targets.steps import Steps
@@ -28,6 +29,7 @@ log = logging.getLogger(__name__)
 
 START_SECONDS = 300
 _KEY = re.compile(r"sk-fairdraw-\w+(-127(\.\d+){3})?")
+_NO_FORKS = "On import the code %s, so each process must import it again. Leave that to first use for speed."
 _POLL_SECONDS = 0.01
 _PROTOCOL = 'one line of $FAIRDRAW_REPLY, a space, and JSON such as {"output": "text"}'
 
@@ -157,7 +159,7 @@ class Child:
             self._timer = asyncio.get_running_loop().call_later(wait, self._watch, process, meter, began)
         else:
             process.time_out(
-                CaseFailed(self._unanswered(f"the app did not answer within {limit:g} s", process))
+                TimedOut(self._unanswered(f"the app did not answer within {limit:g} s", process))
             )
 
     async def _settle(self, process: Process, meter: Meter) -> None:
@@ -227,7 +229,7 @@ class Starter:
     async def start(self) -> Process:
         async with self._turn:
             if self._fork and self._program.gateway.untraced:
-                self._fork, self._obstacle = False, "makes a model client that connects in a way of its own"
+                self._fork, self._obstacle = False, "makes a model client that bypasses Python's sockets"
             if not self._fork:
                 return self._start_afresh()
             parent = self._parent.process
@@ -256,7 +258,7 @@ class Starter:
 
     def _start_afresh(self, control: int = 0) -> Process:
         if self._obstacle:
-            log.warning("On import the code %s, so each of its processes imports it again.", self._obstacle)
+            log.warning(_NO_FORKS, self._obstacle)
             self._obstacle = ""
         program, key = self._program, f"sk-fairdraw-{secrets.token_hex(16)}"
         process = Guarded(

@@ -27,12 +27,23 @@ _REAP_SECONDS = 0.02
 _STDLIB = str(Path(os.__file__).parent)
 
 
+class _Watched:
+    """Stands in for a built-in function. Unlike a closure, it does not become a method inside a class."""
+
+    def __init__(self, function: Callable[..., Any], note: Callable[[Any], None]) -> None:
+        self._function, self._note = function, note
+
+    def __call__(self, *arguments: Any) -> Any:
+        self._note(sys._getframe(1))
+        return self._function(*arguments)
+
+
 class Parent:
     """Made before the import, to see what the import does."""
 
     def __init__(self, control: int, checkout: str) -> None:
-        self._control = socket.socket(fileno=control)
-        self._control.set_inheritable(False)
+        with socket.socket(fileno=control) as inherited:
+            self._control = inherited.dup()  # with a number that is low enough for `select`
         self._checkout = checkout
         self._key = os.environ["OPENAI_API_KEY"]
         host, port = os.environ["OPENAI_BASE_URL"].split("/")[2].split(":")
@@ -40,8 +51,8 @@ class Parent:
         self._files, self._mapped = _open_files(), _shared_memory()
         self._importing, self._made_unique = True, False
         self._unseeded: weakref.WeakSet[random.Random] = weakref.WeakSet()
-        for module, name in ((os, "urandom"), (os, "getpid"), (random, "_urandom"), (random, "seed")):
-            setattr(module, name, self._watched(getattr(module, name)))
+        for module, name in ((os, "urandom"), (os, "getpid"), (random, "_urandom")):
+            setattr(module, name, _Watched(getattr(module, name), self._note_unique))
         seed = random.Random.seed
 
         def note_seed(generator: random.Random, a: Any = None, version: int = 2) -> None:
@@ -50,24 +61,22 @@ class Parent:
             seed(generator, a, version)
 
         random.Random.seed = note_seed  # type: ignore[assignment,method-assign]
+        default = random._inst  # behind the module's functions
+        random.seed = default.seed
+        self._unseeded.add(default)
 
-    def _watched(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """Notes when the app's own code makes what no two processes may share, such as a session's id."""
-
-        def watched(*arguments: Any, **named: Any) -> Any:
-            frame: Any = sys._getframe(1) if self._importing else None
-            while frame and _is_plumbing(frame.f_code.co_filename):
-                frame = frame.f_back
-            self._made_unique |= bool(frame and frame.f_code.co_filename.startswith(self._checkout))
-            return function(*arguments, **named)
-
-        return watched
+    def _note_unique(self, caller: Any) -> None:
+        """The app's own code may be making what no two processes can share, such as a session's id."""
+        if self._importing:
+            while caller and _is_plumbing(caller.f_code.co_filename):
+                caller = caller.f_back
+            self._made_unique |= bool(caller and caller.f_code.co_filename.startswith(self._checkout))
 
     def obstacle(self) -> str | None:
         """What the import did that forks could not share."""
         self._importing = False
         if self._made_unique:
-            return "makes a random value, sets a seed or reads its process id"
+            return "makes a random value or reads its process id"
         if opened := _open_files() - self._files:
             return f"opens {'a connection' if min(opened).startswith('socket:') else min(opened)}"
         if any(Path(os.environ["TMPDIR"]).iterdir()):
@@ -86,6 +95,7 @@ class Parent:
         """Fork whenever the worker asks. Returns only in a fork, with its own pipes in these places."""
         gc.freeze()  # a collection would write to every object, and so copy its page
         lifelines: dict[int, int] = {}  # by process id
+        state = random.getstate()
         while True:
             ready = select.select([self._control.fileno(), *lifelines.values()], [], [], _REAP_SECONDS)[0]
             _reap(lifelines, ready)
@@ -105,11 +115,12 @@ class Parent:
                 os.dup2(pipe, place, inheritable=place <= 2)
             for pipe in (self._control.detach(), lifeline, stdin, stdout, stderr, *lifelines.values()):
                 os.close(pipe)
+            random.setstate(state)  # a fork reseeds it, even if the app chose the seed
             self._reseed()
             return self._call_from(address.decode())
 
     def _reseed(self) -> None:
-        """Otherwise every fork would draw the same numbers. `random` sees to its own functions."""
+        """Otherwise every fork would draw the same numbers."""
         for generator in self._unseeded:
             generator.seed()
         legacy = sys.modules.get("numpy.random.mtrand")

@@ -88,8 +88,8 @@ def _sweep(group: int) -> None:
 
 def main() -> int:
     descriptor, user, folder, read, write, *command = sys.argv[1:]
-    lifeline = int(descriptor)
-    os.set_inheritable(lifeline, False)
+    lifeline = os.dup(int(descriptor))  # not inherited, and low enough for `select`
+    os.close(int(descriptor))
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     signals, wakeup = os.pipe()

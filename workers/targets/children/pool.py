@@ -4,7 +4,6 @@ import asyncio
 import re
 import sys
 import tempfile
-import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
@@ -14,8 +13,6 @@ import orjson
 
 from scorers.output import HardFailure
 from workers.errors import CaseFailed, Halt
-from workers.providers.faults import Interference
-from workers.redaction import redact
 from workers.targets.base import Code, CodeContext, Drawn, Request, TargetContext
 from workers.targets.children import variables
 from workers.targets.children.child import START_SECONDS, Answer, AssertionFailed, Child, Program, Starter
@@ -23,21 +20,21 @@ from workers.targets.children.dependencies import check_installed, install
 from workers.targets.children.process import Guarded
 from workers.targets.children.serve_function import FORK
 from workers.targets.children.workspace import Workspace
+from workers.targets.concurrency import ConcurrencyLimit
 from workers.targets.gateway import gateway_env, open_gateway
 from workers.targets.outputs import output_from
 from workers.targets.retries import retrying
-from workers.targets.seats import MOST, Seats
 
 _TICK_SECONDS = 0.03
 _QUICK_DRAWS = 6  # a child that does this many in a tick is not waiting for anything
 _ROOM_SECONDS = 0.1
-_ROOM_BYTES = 2 << 30
+_ROOM_BYTES = 1500 << 20
 
 
 class Pool:
     def __init__(self, program: Program, code: Code, context: TargetContext) -> None:
-        self._seats = Seats(code.concurrency, code.timeout, MOST)
-        self.concurrency = self._seats.most
+        self._limit = ConcurrencyLimit(code.concurrency, code.timeout)
+        self.concurrency = self._limit.most
         self._program = program
         self._context = context
         # On macOS, a fork crashes in system libraries that HTTP clients use.
@@ -76,13 +73,11 @@ class Pool:
     async def _ask(self, value: Any) -> Answer:
         line = orjson.dumps(value, option=orjson.OPT_APPEND_NEWLINE)
         try:
-            return await retrying(lambda: self._attempt(line), self._context)
-        except AssertionFailed:
-            raise
+            return await self._limit.run(lambda: retrying(lambda: self._attempt(line), self._context))
         except CaseFailed as failure:
-            failure.args = (redact(await self._with_advice(str(failure))),)
+            failure.args = (await self._with_advice(str(failure)),)
             raise
-        except Halt as halt:
+        except Halt as halt:  # shared by all draws, so it is not changed
             if halt.cause not in ("gone", "outage"):
                 raise
             raise Halt(halt.cause, await self._with_advice(str(halt))) from None
@@ -94,33 +89,29 @@ class Pool:
         return failure + variables.advice(failure, read, self._program.workspace.env, context)
 
     async def _attempt(self, line: bytes) -> Answer:
-        async with self._seats:
-            self._asking += 1
-            try:
-                if not self._growing and len(self._children) < self._asking:
-                    self._growing = asyncio.create_task(self._grow())
-                async with self._vacant:
-                    return await self._ask_child(line)
-            finally:
-                self._asking -= 1
+        self._asking += 1
+        try:
+            if not self._growing and len(self._children) < self._asking:
+                self._growing = asyncio.create_task(self._grow())
+            async with self._vacant:
+                return await self._ask_child(line)
+        finally:
+            self._asking -= 1
 
     async def _ask_child(self, line: bytes) -> Answer:
         self._context.check_running()
         if self._broken:
             raise self._broken
-        child, began, outage = self._idle.pop(), time.monotonic(), False
+        child = self._idle.pop()
         try:
-            return await child.ask(line)
+            with self._limit.attempt():
+                return await child.ask(line)
         except Halt as halt:
             self._broken = self._broken or halt
-            raise
-        except Interference:
-            outage = True
             raise
         finally:
             self._answered += 1
             self._idle.append(child)
-            self._seats.note(time.monotonic() - began, outage=outage)
 
     async def _grow(self) -> None:
         while (size := len(self._children)) < self._asking:
@@ -128,7 +119,7 @@ class Pool:
             await asyncio.sleep(_TICK_SECONDS)
             if self._answered >= _QUICK_DRAWS * size or any(child.starting for child in self._children):
                 continue
-            wanted, least = min(2 * size, self._asking), self._seats.least
+            wanted, least = min(2 * size, self._asking), self._limit.least
             if size < least:
                 wanted = min(wanted, least)
             elif not await asyncio.to_thread(_has_room, self._starter.guarded, size, wanted):
