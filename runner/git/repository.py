@@ -25,6 +25,11 @@ _SETTINGS = {
 }
 # The password is a setting too, so that it stands in no command line.
 _PASSWORD_HELPER = "!f() { printf password=; git config fairdraw.password; }; f"
+_REFUSED = re.compile("prompts disabled|Authentication failed|error: 403|not found|publickey|Host key")
+_LOGIN_ADVICE = (
+    " If it is private, give its `url` as https://USER:TOKEN@HOST/PATH, with a token that can read it. "
+    "SSH needs a key with no passphrase, and the host in known_hosts."
+)
 _FULL_SHA = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 # No leading dash, which would make an option, and no colon, which would make a search or a refspec.
 _REVISION = re.compile(r"[\w@][\w@./^~{}+#=,-]{0,254}")
@@ -66,7 +71,8 @@ class Mirror:
                 problem = self._fetch_all()
                 note.write_text(f"{now} {problem}", "utf-8")
         if problem:
-            raise Unavailable(f"The repository cannot be fetched: {problem}")
+            advice = _LOGIN_ADVICE if _REFUSED.search(problem) else ""
+            raise Unavailable(f"The repository cannot be fetched: {problem}{advice}")
 
     def fetch_commit(self, sha: str) -> None:
         """Ask for a commit that no ref leads to. Hosts may refuse, and then it stays unknown."""

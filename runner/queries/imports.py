@@ -40,11 +40,13 @@ def check_imports(planner: Planner) -> list[str]:
         repo=planner.revision.repo,
     )
     try:
-        for (_, snapshot), code in functions.items():
+        notes = {
             asyncio.run(try_import(code, replace(context, snapshot=snapshot)))
+            for (_, snapshot), code in functions.items()
+        }
     except Halt as halt:
         raise BadInput(str(halt)) from None
-    return []
+    return sorted(notes - {""})
 
 
 def _holds(paths: list[str], function: str) -> bool:

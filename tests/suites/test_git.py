@@ -239,6 +239,21 @@ def test_a_login_reaches_its_host_and_no_command_line_or_file(origin, tmp_path, 
     assert not any(b"s3cret" in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
 
 
+def test_a_private_remote_asks_for_a_login_or_uses_gits_own_helper(origin, tmp_path, monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "gitconfig"))
+    with git_host(origin, "ada:s3cret") as (host, _):
+        mirror = Repository.mirror(f"http://{host}/.git", tmp_path / "mirror", "main")
+        with pytest.raises(Unavailable, match="https://USER:TOKEN@"):
+            mirror.refresh()
+        (tmp_path / "logins").write_text(f"http://ada:s3cret@{host}\n")
+        origin.git(
+            "config", "-f", f"{tmp_path}/gitconfig", "credential.helper", f"store --file={tmp_path}/logins"
+        )
+        mirror.refresh()
+    assert mirror.trusted_tip() == origin.git("rev-parse", "HEAD")
+
+
 def test_a_login_follows_no_redirect_and_is_not_in_the_error(origin, tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "*")
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)

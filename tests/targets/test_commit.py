@@ -153,7 +153,7 @@ def counted(tmp_path):
 
 def test_a_changed_variable_draws_both_sides_and_a_new_key_neither(counted, tmp_path):
     repo, calls = counted
-    local = {"url": ".", "pass_env": ["MODE", "INDEX_TOKEN", "DATABASE_URL"]}
+    local = {"pass_env": ["MODE", "INDEX_TOKEN", "DATABASE_URL"]}
     config = write_settings(tmp_path / "settings.toml", {"repos": {"local": local}})
 
     def run(mode, secret):

@@ -61,9 +61,10 @@ class Parent:
             seed(generator, a, version)
 
         random.Random.seed = note_seed  # type: ignore[assignment,method-assign]
-        default = random._inst  # behind the module's functions
-        random.seed = default.seed
-        self._unseeded.add(default)
+        self._default: random.Random = random._inst  # type: ignore[attr-defined]
+        random.seed = self._default.seed
+        random.seed()
+        self._state = random.getstate()
 
     def _note_unique(self, caller: Any) -> None:
         """The app's own code may be making what no two processes can share, such as a session's id."""
@@ -75,7 +76,7 @@ class Parent:
     def obstacle(self) -> str | None:
         """What the import did that forks could not share."""
         self._importing = False
-        if self._made_unique:
+        if self._made_unique or (self._default in self._unseeded and random.getstate() != self._state):
             return "makes a random value or reads its process id"
         if opened := _open_files() - self._files:
             return f"opens {'a connection' if min(opened).startswith('socket:') else min(opened)}"

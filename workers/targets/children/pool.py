@@ -1,6 +1,7 @@
 """The children of one app. It starts with one, and adds more only while draws are slow."""
 
 import asyncio
+import logging
 import re
 import sys
 import tempfile
@@ -25,6 +26,8 @@ from workers.targets.gateway import gateway_env, open_gateway
 from workers.targets.outputs import output_from
 from workers.targets.retries import retrying
 
+log = logging.getLogger(__name__)
+
 _TICK_SECONDS = 0.03
 _QUICK_DRAWS = 6  # a child that does this many in a tick is not waiting for anything
 _ROOM_SECONDS = 0.1
@@ -48,6 +51,7 @@ class Pool:
         self._growing: asyncio.Task[None] | None = None
         self._broken: Halt | None = None
         self._read: asyncio.Task[set[str]] | None = None  # the variables that the code reads
+        self._advised = False
 
     async def draw(self, request: Request) -> Drawn:
         answer = await self._ask([request["input"]] if self._program.is_function else request["input"])
@@ -74,19 +78,25 @@ class Pool:
         line = orjson.dumps(value, option=orjson.OPT_APPEND_NEWLINE)
         try:
             return await self._limit.run(lambda: retrying(lambda: self._attempt(line), self._context))
+        except AssertionFailed:
+            raise
         except CaseFailed as failure:
-            failure.args = (await self._with_advice(str(failure)),)
+            if advice := await self._advice(str(failure)):
+                failure.args = (f"{failure}\n{advice}",)
+                if not self._advised:  # a report shows only the first line of an error
+                    self._advised = True
+                    log.warning("%s", advice)
             raise
         except Halt as halt:  # shared by all draws, so it is not changed
-            if halt.cause not in ("gone", "outage"):
-                raise
-            raise Halt(halt.cause, await self._with_advice(str(halt))) from None
+            if halt.cause in ("gone", "outage") and (advice := await self._advice(str(halt))):
+                raise Halt(halt.cause, f"{halt}\n{advice}") from None
+            raise
 
-    async def _with_advice(self, failure: str) -> str:
+    async def _advice(self, failure: str) -> str:
         context = self._context
         self._read = self._read or asyncio.create_task(asyncio.to_thread(variables.read_by, context))
         read = await asyncio.shield(self._read)
-        return failure + variables.advice(failure, read, self._program.workspace.env, context)
+        return variables.advice(failure, read, self._program.workspace.env, context)
 
     async def _attempt(self, line: bytes) -> Answer:
         self._asking += 1
@@ -161,8 +171,8 @@ async def open_pool(code: Code, context: TargetContext) -> AsyncIterator[Pool]:
             await pool.close()
 
 
-async def try_import(code: Code, context: CodeContext) -> None:
-    """Raise `Halt` if the function cannot be imported. The import is cut short where it would connect."""
+async def try_import(code: Code, context: CodeContext) -> str:
+    """Import the function, up to its first connection. Gives any advice on variables, or raises `Halt`."""
     async with _prepared(code, context) as (workspace, command):
         env = gateway_env("http://127.0.0.1:1", "sk-fairdraw-check") | {"FAIRDRAW_OFFLINE": "1"}
         process = Guarded(workspace, command, env)
@@ -171,10 +181,11 @@ async def try_import(code: Code, context: CodeContext) -> None:
             failed = process.exit_code.done() and process.exit_code.result()
         finally:
             await process.stop()
-        if failed:
-            failure = workspace.tidy(f"{code.entry} cannot be imported:\n{process.printed()}")
-            advice = variables.advice(failure, variables.read_by(context), workspace.env, context)
-            raise Halt("gone", failure + advice)
+        failure = workspace.tidy(f"{code.entry} cannot be imported:\n{process.printed()}") if failed else ""
+        advice = variables.advice(failure, variables.read_by(context), workspace.env, context)
+        if failure:
+            raise Halt("gone", f"{failure}\n{advice}".rstrip())
+        return advice
 
 
 @asynccontextmanager

@@ -1,4 +1,4 @@
-"""Names the environment variables that a failed app may have missed, and the setting that passes them."""
+"""Names the environment variables that an app may miss, and the setting that passes them."""
 
 import json
 import os
@@ -7,7 +7,7 @@ from collections.abc import Collection
 
 from workers.targets.base import CodeContext
 
-_NAME = r"[A-Z][A-Z0-9_]{2,63}\b"
+_NAME = r"[A-Z][A-Z0-9_]{1,62}[A-Z0-9]\b"
 # As in os.environ["NAME"], getenv("NAME"), process.env.NAME and ENV["NAME"].
 _READ = re.compile(rf"""(?:environ|env|ENV)(?:\.get|\.fetch|::var)?(?:\.|[(\[]\s*["'])({_NAME})""".encode())
 _SAYS_UNSET = re.compile(r"environment variable|env var|not set|unbound variable", re.IGNORECASE)
@@ -21,7 +21,10 @@ def read_by(context: CodeContext) -> set[str]:
 
 
 def advice(failure: str, read: set[str], given: Collection[str], context: CodeContext) -> str:
-    """Lines to add to the failure, if any. A service never tells which variables its worker has."""
+    """On those that the failure names, or else all that the code reads. Empty if it gets them.
+
+    A service never tells which variables its worker has.
+    """
     here = set(os.environ) if context.access.own_machine else set()
     named = set(re.findall(rf"\b{_NAME}", failure)) & (read | here)
     for line in filter(_SAYS_UNSET.search, failure.splitlines()):
@@ -37,7 +40,7 @@ def advice(failure: str, read: set[str], given: Collection[str], context: CodeCo
 def _how_to_pass(wanted: list[str], context: CodeContext) -> str:
     names, passed = ", ".join(wanted), context.access.pass_env
     if set(wanted) <= set(passed):
-        return f"\nThe code did not get {names}: listed in `pass_env`, but not set where fairdraw runs it."
+        return f"The code does not get {names}: listed in `pass_env`, but not set where fairdraw runs it."
     table = context.repo if re.fullmatch(r"[\w-]+", context.repo, re.ASCII) else json.dumps(context.repo)
     where = (
         "a settings file, and name that with --config or FAIRDRAW_CONFIG"
@@ -45,7 +48,7 @@ def _how_to_pass(wanted: list[str], context: CodeContext) -> str:
         else "the service settings"
     )
     return (
-        f"\nThe code did not get {names}, because it sees only the variables in `pass_env`. If that is why "
-        f"it failed, put this in {where}:\n"
+        f"The code does not get {names}, because it sees only the variables in `pass_env`. If that is "
+        f"needed, put this in {where}:\n"
         f"[repos.{table}]\npass_env = {json.dumps(list(dict.fromkeys([*passed, *wanted])))}"
     )
