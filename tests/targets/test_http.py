@@ -8,6 +8,7 @@ from aiohttp.test_utils import RawTestServer
 from runner.suites.templates import renderer
 from workers.errors import CaseFailed, Halt
 from workers.targets import retries
+from workers.targets.concurrency import TimedOut
 from workers.targets.registry import target_for
 from workers.targets.settings import Access
 
@@ -147,7 +148,7 @@ async def test_outages_are_retried(bench, site):
         (307, "gone", 1),
         (500, CaseFailed, 1),
         (404, CaseFailed, 1),
-        ("hang", CaseFailed, 1),
+        ("hang", TimedOut, 1),
         pytest.param("x" * 5 * 2**20, CaseFailed, 1, id="huge"),
     ],
 )

@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.03
 _QUICK_DRAWS = 6  # a child that does this many in a tick is not waiting for anything
-_ROOM_SECONDS = 0.1
+_LONGEST_PAUSE = 2
 _ROOM_BYTES = 1500 << 20
 
 
@@ -124,6 +124,7 @@ class Pool:
             self._idle.append(child)
 
     async def _grow(self) -> None:
+        pause = _TICK_SECONDS
         while (size := len(self._children)) < self._asking:
             self._answered = 0
             await asyncio.sleep(_TICK_SECONDS)
@@ -133,7 +134,8 @@ class Pool:
             if size < least:
                 wanted = min(wanted, least)
             elif not await asyncio.to_thread(_has_room, self._starter.guarded, size, wanted):
-                await asyncio.sleep(_ROOM_SECONDS)
+                await asyncio.sleep(pause)
+                pause = min(1.3 * pause, _LONGEST_PAUSE)  # a look at large processes is costly
                 continue
             for _ in range(wanted - size):
                 self._children.append(Child(self._program, self._starter.start))
