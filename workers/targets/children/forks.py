@@ -61,7 +61,7 @@ class Parent:
             seed(generator, a, version)
 
         random.Random.seed = note_seed  # type: ignore[assignment,method-assign]
-        self._default: random.Random = random._inst  # type: ignore[attr-defined]
+        self._default: random.Random = random._inst
         random.seed = self._default.seed
         random.seed()
         self._state = random.getstate()
