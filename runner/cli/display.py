@@ -92,8 +92,8 @@ def _estimate(found: Estimate) -> None:
     _table(
         [
             ["Scorers", ", ".join(found.scorers)],
-            ["Baseline", short(found.baseline_sha) if found.baseline_sha else "none"],
-            ["Draws", f"{found.draws_stored:,} stored, {found.draws_missing:,} to make"],
+            ["Compared with", short(found.baseline_sha) if found.baseline_sha else "nothing yet"],
+            ["Outputs", f"{found.draws_stored:,} stored, {found.draws_missing:,} to make"],
             ["Model calls", _calls(found)],
             ["Cost", ", ".join(known) or "unknown"],
             ["Budget", "none" if found.budget_usd is None else dollars(found.budget_usd)],
@@ -102,8 +102,8 @@ def _estimate(found: Estimate) -> None:
     if found.detectable_drop:
         _lines("", can_miss(found.detectable_drop))
     _listing(
-        "The cases that a tolerance needs",
-        ["Tolerance", "Cases"],
+        "What this suite can detect",
+        ["To catch a drop of", "Cases needed"],
         [[f"{tolerance:g}", f"{cases:,}"] for tolerance, cases in found.cases_for_tolerance.items()],
     )
     _notes(found.notes)
@@ -119,7 +119,9 @@ def _what_if(found: WhatIf) -> None:
     attempts = count(found.attempts, "attempt")
     expected = "never" if found.expected_attempts is None else f"{found.expected_attempts:,.1f}"
     _lines(
-        f"Single runs of mean {score(found.mean)} and sd {score(found.sd)}, gated at {found.threshold:g}", ""
+        f"Single runs score {score(found.mean)}, with a noise (standard deviation) of {score(found.sd)}, "
+        f"and fail under {found.threshold:g}.",
+        "",
     )
     _table(
         [
@@ -135,7 +137,7 @@ def _what_if(found: WhatIf) -> None:
         [[str(number), percent(chance)] for number, chance in enumerate(found.drop_merges, 1)],
     )
     levers = [[each.lever, score(each.sd), f"{each.cost:.2f}x"] for each in found.levers]
-    _listing("Ways to less noise", ["Lever", "sd", "Cost"], levers)
+    _listing("Ways to less noise", ["Change", "Noise", "Cost"], levers)
 
 
 def _flip_rate(found: FlipRate) -> None:
@@ -163,8 +165,8 @@ def _quarantine(found: QuarantineReport) -> None:
     _listing("Entries", header, [_entry(entry) for entry in found.entries])
     _listing("Growth", ["Day", "Entries"], [[str(size.day), str(size.entries)] for size in found.growth])
     _listing(
-        f"Proposed from the noise floor, whose sd is {score(found.floor_sd)}",
-        ["Case", "Share of variance", "sd without it and those above", "Input"],
+        f"Cases to consider: one run's noise is {score(found.floor_sd)}",
+        ["Case", "Share of noise", "Noise without it and those above", "Input"],
         [[each.case, percent(each.share), score(each.sd_without), each.label] for each in found.proposals],
     )
     if found.floor_sd is None:
@@ -175,7 +177,7 @@ def _quarantine(found: QuarantineReport) -> None:
 
 def _proposal_notes(sd: float, left: float) -> list[str]:
     if left >= sd:
-        return ["Quarantine would not lower the sd, since too few cases would be left. Add cases instead."]
+        return ["Quarantine would not lower the noise, since too few cases would be left. Add cases instead."]
     return [
         "To quarantine a case, list it in the file that the suite's `quarantine` key names:",
         "  - {case: ID, owner: NAME, reason: WHY, review_by: YYYY-MM-DD}",
@@ -196,7 +198,7 @@ def _reference(found: Reference) -> None:
     )
     if found.previous_sha:
         offset = "not measured" if found.offset is None else signed(found.offset)
-        _lines(f"Offset from the previous one, {short(found.previous_sha)}: {offset}")
+        _lines(f"Its score against the previous one, {short(found.previous_sha)}: {offset}")
 
 
 def _audit(log: AuditLog) -> None:
@@ -254,12 +256,12 @@ _PRINTERS: dict[type[BaseModel], Callable[[Any], None]] = {
     AuditLog: _audit,
     CaseDetail: terminal.print_case,
     Decision: lambda epoch: _lines(
-        f"{epoch.by} started a new epoch in {epoch.repo}. Its next jobs draw both sides again."
+        f"{epoch.by} set aside the stored outputs of {epoch.repo}. Its next jobs make all outputs anew."
     ),
     Diff: terminal.print_diff,
     Estimate: _estimate,
     FlipRate: _flip_rate,
-    Job: lambda job: _lines(f"Job {job.id} is {job.state}"),
+    Job: lambda job: _lines(f"Job {job.id} is {words(job.state)}"),
     JobList: terminal.print_jobs,
     NewToken: lambda new: _lines(new.token),
     QuarantineReport: _quarantine,

@@ -34,7 +34,7 @@ from runner.views.tokens import Principal
 _REPO = "shop"
 _FLOOR_REPEATS = 10
 _ATTEMPTS = 3
-_COLOURS = {"pass": "green", "fail": "red"}
+_COLOURS = {"PASS": "green", "FAIL": "red"}
 
 
 def run_demo() -> None:
@@ -97,14 +97,14 @@ class _Demo:
 
 async def _tell(demo: _Demo, model: shop.SimulatedModel) -> None:
     _say("The model here is simulated, and so is its cost. The repository and the gate are real.", indent="")
-    _heading(f"1. The noise floor: {_FLOOR_REPEATS} runs of main, with nothing changed")
+    _heading(f"1. The noise: {_FLOOR_REPEATS} runs of main, with nothing changed")
     demo.git("init", "--quiet", "--template=")
     main = demo.commit("main", "Add the support bot", shop.FILES)
     floor = (await demo.finish(sha=main, kind="noise_floor", repeats=_FLOOR_REPEATS)).result
     assert isinstance(floor, FloorResult)
     _say(
-        f"A single run of the {floor.cases} cases has a mean of {wording.score(floor.mean)} and an "
-        f"sd of {wording.score(floor.sd)}. The noise comes from {floor.unstable_cases} unstable cases."
+        f"A single run of the {floor.cases} cases scores {wording.score(floor.mean)}, give or take "
+        f"{wording.score(floor.sd)}. The noise comes from {floor.unstable_cases} unstable cases."
     )
 
     _heading("2. A healthy commit: the prompt gets a warmer tone")
@@ -121,7 +121,7 @@ async def _tell(demo: _Demo, model: shop.SimulatedModel) -> None:
     again = (await demo.finish(sha=regression, pr="briefer")).result
     assert isinstance(again, EvaluationResult) and again.baseline and again.baseline.delta
     _say(
-        f"{_stamp(again)} again, with the mean still {wording.score(again.mean)}. "
+        f"{again.verdict.upper()} again, with the score still {wording.score(again.mean)}. "
         f"The model got {wording.count(model.calls - calls, 'call')}."
     )
     drop = -again.baseline.delta
@@ -130,7 +130,7 @@ async def _tell(demo: _Demo, model: shop.SimulatedModel) -> None:
         demo.call, WhatIfRequest(repo=_REPO, threshold=threshold, drop=drop, attempts=_ATTEMPTS)
     )
     _say(
-        f"A gate on single runs, set halfway at {threshold}, would fail {odds.false_red_rate:.0%} of "
+        f"A check that can be re-run, set halfway at {threshold}, would fail {odds.false_red_rate:.0%} of "
         f"healthy commits, and pass this regression {odds.drop_merges[-1]:.0%} of the time within "
         f"{_ATTEMPTS} attempts."
     )
@@ -143,13 +143,9 @@ async def _tell(demo: _Demo, model: shop.SimulatedModel) -> None:
 
 def _verdict(job: Job) -> None:
     assert isinstance(job.result, EvaluationResult) and job.result.changes
-    _say(f"{_stamp(job.result)}  {wording.counts(job.result.changes)}")
-    _say(job.result.reason)
+    _say(f"{job.result.verdict.upper()}  {job.result.reason}")
+    _say(f"Cases: {wording.counts(job.result.changes)}.")
     _say(f"{wording.count(job.calls, 'call')}, {wording.dollars(job.cost_usd)}.")
-
-
-def _stamp(result: EvaluationResult) -> str:
-    return click.style(result.verdict.upper(), fg=_COLOURS.get(result.verdict), bold=True)
 
 
 def _heading(text: str) -> None:
@@ -158,4 +154,7 @@ def _heading(text: str) -> None:
 
 def _say(text: str, indent: str = "   ") -> None:
     width = min(shutil.get_terminal_size((100, 24)).columns, 100)
-    click.echo(textwrap.fill(text, width, initial_indent=indent, subsequent_indent=indent))
+    text = textwrap.fill(text, width, initial_indent=indent, subsequent_indent=indent)
+    for verdict, colour in _COLOURS.items():
+        text = text.replace(verdict, click.style(verdict, fg=colour, bold=True))
+    click.echo(text)

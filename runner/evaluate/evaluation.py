@@ -242,7 +242,8 @@ class _Evaluation(Measures):
         if key in state.history.verdicts:
             return state.history.verdicts[key]
         mean = float(self.tally.mean.mean())
-        worse = [each for each in self.outcomes if each.change in ("degraded", "newly_erroring")]
+        found = outcomes.under_a_drop(self.outcomes) if failed.drops else self.outcomes
+        worse = [each for each in found if each.change in ("degraded", "newly_erroring")]
         verdict, reason, advice = explain(
             Grounds(
                 self.plan,
@@ -251,7 +252,7 @@ class _Evaluation(Measures):
                 self.tally.mean.tolist(),
                 mean,
                 compared,
-                outcomes.count(self.outcomes),
+                outcomes.count(found),
                 [each.case for each in worse if not each.quarantined],
                 change,
                 Explanation("inconclusive", blocker.reason, blocker.advice) if blocker else None,
@@ -285,9 +286,10 @@ class _Evaluation(Measures):
         final = given.key in (self.keys.final, self.keys.excused)
         listed = [info.listed for info in self.plan.cases.values()]
         measured = self.measured(self.floor, self._notes(given, final))
+        found = outcomes.under_a_drop(self.outcomes) if given.drop else self.outcomes
         result = EvaluationResult(
             **dict(measured),
-            changes=outcomes.count(self.outcomes),
+            changes=outcomes.count(found),
             verdict=given.decided.verdict,
             reason=given.reason,
             advice=given.advice,
@@ -314,7 +316,7 @@ class _Evaluation(Measures):
         summary.outdated_by = [] if final else [self.keys.final, self.keys.excused]
         # Posting again tries what could not be measured.
         summary.afresh = BASELINE in state.run.halts or not (final or given.key == self.keys.few_repeats)
-        return Conclusion(result, summary, self.outcomes)
+        return Conclusion(result, summary, found)
 
     @cached_property
     def outcomes(self) -> list[Outcome]:

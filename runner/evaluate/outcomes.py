@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from runner.evaluate.scores import Scores
 from runner.plan.model import Plan
 from runner.stats import changes
+from runner.stats.distributions import ROUNDING
 from runner.stats.tally import Tally
 from runner.views.base import Change
 from runner.views.results import Changes
@@ -58,6 +60,23 @@ def classify(outcomes: Sequence[Outcome], *, same_draws: bool = True) -> None:
             found = changes.classify(tally_of(after), tally_of(before), shared)
             for outcome, change in zip(compared, found.tolist(), strict=True):
                 outcome.change = _NAMES[change]
+
+
+def under_a_drop(outcomes: list[Outcome]) -> list[Outcome]:
+    """A drop can be beyond noise in the mean, and within the noise of most cases that share in it.
+
+    Then every case counts by the way that it moved, or a red would have nothing to show.
+    """
+    gated = [each for each in outcomes if each.delta and not each.quarantined]
+    clear = sum(each.delta or 0 for each in gated if each.change != "unchanged")
+    if 2 * clear <= sum(each.delta or 0 for each in gated):
+        return outcomes
+    moved = {
+        each.case: replace(each, change="degraded" if delta < 0 else "improved")
+        for each in gated
+        if each.change == "unchanged" and abs(delta := each.delta or 0) > ROUNDING
+    }
+    return ranked(moved.get(each.case, each) for each in outcomes)
 
 
 def ranked(outcomes: Iterable[Outcome]) -> list[Outcome]:

@@ -63,14 +63,11 @@ def _failure(grounds: Grounds, gate: GateResult) -> str:
             f"{subject} failed earlier in this pull request, and extra repeats show no clear repair. {must}"
         )
     if gate.cause != "threshold" and compared:
-        where = (
-            f"{_cases(len(grounds.broken))} clearly got worse."
-            if grounds.broken
-            else "No one case stands out: the loss is spread over those that scored lower."
-        )
+        better = f", and {grounds.changes.improved:,} better" if grounds.changes.improved else ""
+        where = f"{_cases(len(grounds.broken))} got worse{better}."
         if gate.cause == "drop_remains":
             return f"The drop that failed this pull request earlier is not gone: {_moved(compared)}. {where}"
-        return f"The outputs got worse: {_moved(compared)}, which is more than noise. {where}"
+        return f"Quality dropped: {_moved(compared)}, which is more than noise. {where}"
     below = f"The score of {_beside(grounds.mean, threshold)} is under the required {threshold:g}."
     if gate.comparison.cause == "unchanged" and grounds.scoring:
         return f"{_same_outputs(grounds)} {below}"

@@ -34,6 +34,7 @@ class Slice(Generic[T]):
 class Address:
     path: str
     query: Mapping[str, str]
+    service: str | None = None  # its address for commands; None for `fairdraw view`
 
     def but(self, **changes: str | int | None) -> str:
         return url(self.path, **{**self.query, **changes})

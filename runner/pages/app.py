@@ -78,7 +78,7 @@ class _Pages:
 
     async def _show(self, build: content.Build, request: web.Request) -> web.Response:
         def answer() -> web.Response:
-            call, here = self._call(request), Address(request.path, dict(request.query))
+            call, here = self._call(request), Address(request.path, dict(request.query), self._url(request))
             try:
                 page = build(call, here)
             except FairdrawError as error:
@@ -105,6 +105,12 @@ class _Pages:
             return await asyncio.wrap_future(self._form_threads.submit(answer))
         except Unauthorized:
             return _redirect(url("/sign-in", next=request.path.rpartition("/")[0]))
+
+    def _url(self, request: web.Request) -> str | None:
+        if self._local:
+            return None
+        scheme = "https" if request.headers.get("X-Forwarded-Proto") == "https" else request.scheme
+        return (self._service.settings.public_url or f"{scheme}://{request.host}").rstrip("/")
 
     def _call(self, request: web.Request) -> Call:
         key = request.cookies.get(_cookie(request), "")

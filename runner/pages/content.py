@@ -76,8 +76,7 @@ def job(call: Call, here: Address) -> Page:
     if against.against:
         values["other"] = _ask(replace(call, id=against.against), handlers.get_job, Wait())
     else:
-        public = call.service.settings.public_url
-        values["report"] = report = build_report(job, None, public and f"{public.rstrip('/')}/jobs/{job.id}")
+        values["report"] = report = build_report(job, None, here.service and f"{here.service}/jobs/{job.id}")
         values["offers"] = forms.offers(report)
         of_pr = JobsQuery(repo=job.repo, pr=job.pr, limit=RELATED_SHOWN)
         values["of_pr"] = _ask(call, handlers.list_jobs, of_pr) if job.pr else None

@@ -174,6 +174,7 @@ def _history(tx: Transaction, job: StoredJob, case: str) -> list[CasePoint]:
             at=each.created_at,
             mean=after.mean if after.n else None,
             change=outcome.change,
+            delta=outcome.delta,
         )
         for each in recent
         if (outcome := by_job.get(each.id)) and (after := outcome.after)

@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from math import sqrt
-from statistics import fmean
 from typing import Any
 
 import orjson
@@ -51,20 +50,6 @@ _OF_GATED: dict[CaseFilter, Callable[[Outcome], object]] = {
 }
 
 
-def _behind_verdict(cases: Sequence[Outcome], threshold: float) -> list[Outcome]:
-    """Those that clearly broke; then, where these do not explain it, those that fell or lose points."""
-    means = {each.case: each.after.mean for each in cases if each.after and each.after.n}
-    critical = [each for each in cases if each.severity == "critical" and means.get(each.case, 1) < 0.5]
-    broken = list(filter(_OF_GATED["worse"], cases))
-    found = [*critical, *broken]
-    # A drop can be clear in the mean, and within the noise of each case that shares in it.
-    if 2 * sum(each.delta or 0 for each in broken) > sum(each.delta or 0 for each in cases):
-        found += [each for each in cases if (each.delta or 0) < -ROUNDING]
-    if not found or fmean(means.values() or [1]) < threshold:
-        found += [each for each in cases if means.get(each.case, 1) < 1 - ROUNDING]
-    return list({each.case: each for each in found}.values())
-
-
 class Listing:
     def __init__(self, db: Database, job: str, against: str | None) -> None:
         self._db = db
@@ -84,10 +69,6 @@ class Listing:
         stored = orjson.loads(self.job.result)
         return Changes(**stored.get("changes", {"unchanged": stored["cases"]}))
 
-    @property
-    def _threshold(self) -> float:
-        return orjson.loads(self.job.result).get("threshold") or 0
-
     @cached_property
     def _plan(self) -> Plan | None:
         return kept_plan(self._db, self.job)
@@ -102,9 +83,27 @@ class Listing:
     def fields(self, case: str) -> dict[str, Any] | None:
         return self._inputs.fields.get(case)
 
+    def _behind_verdict(self) -> list[Outcome]:
+        """Those that broke; then, where these may not explain it, those that fell or lose points."""
+        result = orjson.loads(self.job.result)
+        gated = [each for each in self.cases if not each.quarantined]
+        means = {each.case: each.after.mean for each in gated if each.after and each.after.n}
+        failed = {each["name"] for each in result.get("metrics", ()) if each["verdict"] == "fail"} - {"mean"}
+        found = [each for each in gated if each.severity == "critical" and means.get(each.case, 1) < 0.5]
+        found += self.select("worse")
+        if failed or not found:
+            fell = (each for each in gated if (each.delta or 0) < -ROUNDING)
+            found += sorted(fell, key=lambda each: each.delta or 0)
+        if not found or result["mean"] < (result.get("threshold") or 0):
+            low = (each for each in gated if means.get(each.case, 1) < 1 - ROUNDING)
+            found += sorted(low, key=lambda each: means[each.case])
+        if failed:
+            found.sort(key=lambda each: failed.isdisjoint(f"tag:{tag}" for tag in self.tags(each.case)))
+        return list({each.case: each for each in found}.values())
+
     def select(self, show: CaseFilter, search: str | None = None, tag: str | None = None) -> list[Outcome]:
         if show == "failed":
-            found = _behind_verdict([case for case in self.cases if not case.quarantined], self._threshold)
+            found = self._behind_verdict()
         elif show in _OF_ALL:
             found = list(filter(_OF_ALL[show], self.cases))
         else:

@@ -37,7 +37,7 @@ def environment(*packages: str) -> Environment:
     )
     style = "".join(loader.get_source(made, "style.css")[0] for loader in loaders)
     policy = f"default-src 'none'; style-src {source_hash(style)}; img-src data:; base-uri 'none'"
-    made.filters.update(clip=clip, prose=_prose)
+    made.filters.update(clip=clip, prose=_prose, scoring_part=wording.scoring_part)
     made.globals.update(
         say=wording, Axis=Axis, noise_picture=noise_picture, stylesheet=Markup(style), policy=policy
     )
@@ -111,7 +111,7 @@ class NoisePicture:
 
 
 def noise_picture(result: EvaluationResult) -> NoisePicture | None:
-    against = {"baseline": result.baseline, "reference": result.reference}
+    against = {"baseline": None if result.same_outputs else result.baseline, "reference": result.reference}
     whiskers = [
         Whisker(f"against the {name}", other.delta, other.interval)
         for name, other in against.items()
@@ -121,8 +121,9 @@ def noise_picture(result: EvaluationResult) -> NoisePicture | None:
         noise = Z95 * result.noise_floor.sd if result.noise_floor else None
         ends = [end for whisker in whiskers for end in whisker.interval]
         reach = max(noise or 0, 0.005)
-        axis = Axis.covering([*ends, -reach, reach, -(result.detectable_drop or 0)])
-        return NoisePicture(axis, whiskers, True, 0, noise, result.detectable_drop, result.verdict == "pass")
+        missable = None if result.verdict == "fail" else result.detectable_drop
+        axis = Axis.covering([*ends, -reach, reach, -(missable or 0)])
+        return NoisePicture(axis, whiskers, True, 0, noise, missable, result.verdict == "pass")
     if result.threshold is None:
         return None
     axis = Axis.covering([*result.interval, result.threshold])

@@ -246,7 +246,8 @@ def _cause(result: FloorResult) -> str:
 
 
 def _unstable_row(case: UnstableCase) -> list[str]:
-    return [case.case, score(case.mean), percent(case.share), case.cause, case.label]
+    cause = "judge" if case.cause == "judge" else "outputs"
+    return [case.case, score(case.mean), percent(case.share), cause, case.label]
 
 
 def calibration(result: CalibrationResult) -> Section:

@@ -139,7 +139,7 @@ def _case_detail(detail: CaseDetail) -> Iterator[_Line]:
                 wording.moment(p.at),
                 wording.short(p.sha),
                 wording.score(p.mean),
-                wording.counted(p.change),
+                wording.change_of(p),
             ]
             for p in detail.history
         ]

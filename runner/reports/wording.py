@@ -7,7 +7,7 @@ from typing import Literal
 
 from runner.reports.text import clip
 from runner.views.base import Interval
-from runner.views.jobs import CaseDiff, DrawView, JobSummary, ListedJob
+from runner.views.jobs import CaseDiff, CasePoint, DrawView, JobSummary, ListedJob
 from runner.views.results import Changes
 
 Tone = Literal["good", "bad", "warn", "neutral"]
@@ -23,6 +23,7 @@ KINDS = {
     "trial": "Trial",
     "comparison": "Comparison",
 }
+_CASES = {"unchanged": "unchanged or within noise", "failed": "behind the verdict"}
 _TONES: dict[str, Tone] = {
     "pass": "good",
     "improved": "good",
@@ -98,19 +99,23 @@ def sentence(text: str) -> str:
     return text if "\n" in text or text.endswith(".") else f"{text}."
 
 
-def counted(change: str) -> str:
-    return "unchanged or within noise" if change == "unchanged" else words(change)
+def cases_of(name: str) -> str:
+    """A count or a filter of cases."""
+    return _CASES.get(name) or words(name)
 
 
 def counts(changes: Changes) -> str:
-    return ", ".join(f"{number:,} {counted(change)}" for change, number in changes)
+    return ", ".join(f"{number:,} {cases_of(change)}" for change, number in changes)
 
 
-def change_of(case: CaseDiff) -> str:
+def change_of(case: CaseDiff | CasePoint) -> str:
     """A case counts as unchanged until it moves beyond its own noise, but its figures show any move."""
-    if case.change == "unchanged" and (moved := round(case.delta or 0, 3)):
-        return f"{'lower' if moved < 0 else 'higher'} but within its noise"
-    return words(case.change)
+    if case.change != "unchanged":
+        return words(case.change)
+    if case.delta is None:
+        return "not compared"
+    moved = round(case.delta, 3)
+    return f"{'lower' if moved < 0 else 'higher'} but within its noise" if moved else "unchanged"
 
 
 def scoring_part(part: str) -> str:

@@ -197,6 +197,7 @@ class CasePoint(View):
     at: datetime
     mean: float | None
     change: Change
+    delta: float | None = None
 
 
 class CaseDetail(CaseDiff):

@@ -19,6 +19,7 @@ from runner.reports.model import build_report, diff_filter
 from runner.reports.several import joined_markdown, with_overview
 from runner.reports.terminal import print_case, print_diff, print_jobs, print_report, report_text
 from runner.reports.text import plain
+from runner.views.base import DAILY_BUDGET
 from runner.views.jobs import JobList, ListedJob
 from runner.views.results import Override
 from tests.reports.samples import AT, HOSTILE, KINDS, case, detail, diff, evaluation, job, side
@@ -287,3 +288,26 @@ def test_a_pass_explains_an_interval_that_lies_below_zero():
 
     assert "it is allowed" in text("pass")
     assert "it is allowed" not in text("fail")
+
+
+@pytest.mark.parametrize("render", FORMATS)
+def test_a_case_that_moved_is_never_called_unchanged(render):
+    moved = case(change="unchanged", delta=-0.667, after=side("Soon.", 0.333))
+    assert "lower but within its noise" in render(build_report(job(evaluation()), diff(moved)))
+
+
+@pytest.mark.parametrize("render", FORMATS)
+@pytest.mark.parametrize(
+    ("fields", "advice"),
+    [
+        ({"result": evaluation()}, "fairdraw try --failed j1 --suite b.yaml --url https://evals.example"),
+        ({"result": evaluation(verdict="inconclusive", advice="Split it.")}, "Split it."),
+        ({"state": "error", "error": "it is down"}, "wait until it is back"),
+        ({"state": "over_budget", "error": f"{DAILY_BUDGET} of $5 is spent"}, "again tomorrow"),
+        ({"state": "cancelled"}, "run the check again"),
+    ],
+)
+def test_every_format_says_what_to_do(render, fields, advice):
+    stopped = job(**{"result": None, "suite": "b.yaml"} | fields)
+    text = render(build_report(stopped, None, "https://evals.example/jobs/j1"))
+    assert advice in text.partition("What to do")[2]
