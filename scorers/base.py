@@ -43,7 +43,7 @@ class Scorer(BaseModel):
 
     type: str
     name: str | None = Field(default=None, min_length=1, description="Its name in reports.")
-    weight: float = Field(default=1.0, gt=0, description="Its share in a draw's score.")
+    weight: float = Field(default=1.0, gt=0, description="Its share in an output's score.")
     negate: bool = Field(default=False, description="Give 1 minus the score.")
     extract: Extract | None = Field(default=None, description="Score only this part of the output.")
     verbatim: bool = Field(default=False, description="Score the text exactly as it came, thinking included.")

@@ -53,6 +53,6 @@ def check_from(identity: Mapping[str, Any]) -> Scorer:
     if (version := options.pop("version")) != scorer.version:
         raise ValueError(
             f"the job was posted with version {version} of the {options['type']} scorer, and this fairdraw "
-            f"has version {scorer.version}. Run one release on the service and its workers, and post it again"
+            f"has version {scorer.version}. Run one release on the service and its workers, and run it again"
         )
     return scorer.unvalidated(options)

@@ -88,7 +88,7 @@ class Recorder:
             raise
         except Exception:
             # Their leases run out, and the job whose rows keep doing this ends. The worker lives on.
-            log.exception("the ledger refused a write")
+            log.exception("the database refused a write")
             lost = {batch.id for job in writes for batch in job.batches}
         self.behind = False
         return lost

@@ -34,10 +34,10 @@ jobs:
           LEDGER: ${{ runner.temp }}/fairdraw-ledger
         run: |
           if [ "$GITHUB_RUN_ATTEMPT" != 1 ] && ! grep -qsx "$GITHUB_RUN_ID" "$LEDGER/ci-runs"; then
-            echo "::error::The ledger of this run's first attempt is not in the cache, so a re-run would draw again."
+            echo "::error::The results of this run's first attempt are not in the cache, so a re-run could change the verdict."
             exit 2
           fi
-          [ -d "$LEDGER" ] || echo "::warning::No ledger in the cache: earlier verdicts are forgotten."
+          [ -d "$LEDGER" ] || echo "::warning::No results in the cache: earlier verdicts are forgotten."
           mkdir -p "$LEDGER"
           echo "$GITHUB_RUN_ID" >> "$LEDGER/ci-runs"
 

@@ -17,11 +17,11 @@ _ERRORS = {
     401: "No token, or an unknown or revoked one",
     403: "The token's role or scope does not allow this",
     404: "No such repository, commit, job or case, among those that the token sees",
-    409: "Not possible in this state, or across instruments",
+    409: "Not possible in this state, or across scoring set-ups",
     413: "The body is too large",
     422: "Bad input",
     429: "Too many jobs are queued",
-    503: "The ledger or a remote cannot be reached",
+    503: "The database or a remote cannot be reached",
 }
 
 
@@ -89,7 +89,7 @@ def _probes() -> Json:
     text = {"description": "Prometheus text", "content": {"text/plain": {"schema": {"type": "string"}}}}
     return {
         "/healthz": get("The process is up", _reply("Up", Health), security=[]),
-        "/readyz": get("The ledger can be read", _reply("Ready", Readiness), 503, security=[]),
+        "/readyz": get("The database can be read", _reply("Ready", Readiness), 503, security=[]),
         "/metrics": get("Totals for the whole fleet; needs an unscoped viewer or admin", text, 401, 403, 503),
     }
 

@@ -73,9 +73,9 @@ ROUTES = (
     Route("POST", "/v1/jobs", CI, h.post_job, "Start a job, or get the equal one that exists", "remote"),
     Route("GET", "/v1/jobs", ANYONE, h.list_jobs, "List jobs, newest first"),
     Route("GET", "/v1/jobs/{id}", ANYONE, h.get_job, "Get a job, at once or when it ends", "status"),
-    Route("POST", "/v1/jobs/{id}/cancel", CI, h.cancel, "Stop a job and keep what it drew"),
+    Route("POST", "/v1/jobs/{id}/cancel", CI, h.cancel, "Stop a job and keep its outputs"),
     Route("GET", "/v1/jobs/{id}/diff", ANYONE, h.diff, "Get a page of the per-case diff"),
-    Route("GET", "/v1/jobs/{id}/case", ANYONE, h.case, "Get one case, with all its draws"),
+    Route("GET", "/v1/jobs/{id}/case", ANYONE, h.case, "Get one case, with all its outputs"),
     Route("GET", "/v1/jobs/{id}/groups", ANYONE, h.groups, "Group the cases that got worse"),
     Route("GET", "/v1/jobs/{id}/edits", ANYONE, h.edits, "Get what the commit changed"),
     Route("POST", "/v1/jobs/{id}/override", ADMIN, h.override, "Let a commit through despite its verdict"),
@@ -100,7 +100,9 @@ ROUTES = (
     Route("GET", "/v1/export", VIEWER, h.export, "Get a page of a suite's outputs and scores"),
     Route("GET", "/v1/reference", VIEWER, h.get_reference, "Get a suite's reference"),
     Route("POST", "/v1/reference", ADMIN, h.set_reference, "Freeze a commit as the reference", "remote"),
-    Route("POST", "/v1/epochs", ADMIN, h.start_epoch, "Start an epoch, in which all is drawn again"),
+    Route(
+        "POST", "/v1/epochs", ADMIN, h.start_epoch, "Set the stored outputs aside, so that all are made anew"
+    ),
     Route("GET", "/v1/audit", VIEWER, h.audit, "List recorded decisions, newest first"),
     Route("POST", "/v1/tokens", ADMIN, h.create_token, "Make a token"),
     Route("GET", "/v1/tokens", ADMIN, h.list_tokens, "List tokens"),

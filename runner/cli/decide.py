@@ -24,7 +24,7 @@ def override(client: Client, job: str, reason: str) -> None:
 
 @cli.group()
 def reference() -> None:
-    """Set or show the frozen reference."""
+    """Set or show a fixed commit to compare with."""
 
 
 @reference.command("set")
@@ -33,7 +33,7 @@ def reference() -> None:
 @options.suite
 @options.with_repo_client
 def set_reference(client: Client, rev: str, reason: str, suite: str | None) -> None:
-    """Freeze a commit, and measure its offset from the last one."""
+    """Make a commit the reference, and compare it with the last one."""
     frozen = client.post("/v1/reference", **client.at(rev, suite), reason=reason)
     if frozen["job"]:
         [job] = finished(client, [client.get("/v1/jobs/{id}", frozen["job"])])
@@ -55,9 +55,9 @@ def show_reference(client: Client, suite: str | None) -> None:
 @options.reason
 @options.with_repo_client
 def epoch(client: Client, reason: str) -> None:
-    """Start an epoch, after a spoiled day.
+    """Set stored outputs aside, after a spoiled day.
 
-    All of the repository's suites are then drawn again.
+    All of the repository's suites then make their outputs anew.
     """
     emit(client.post("/v1/epochs", repo=client.repo(), reason=reason), "Decision")
 

@@ -25,7 +25,7 @@ from runner.cli.output import Comment, ReportFiles, conclude, emit
 )
 @options.budget
 @click.option("--pr", metavar="NAME", help="The pull request.  [default: from CI, else the branch]")
-@click.option("--ephemeral", is_flag=True, help="Throw the ledger away. The verdict is then not final.")
+@click.option("--ephemeral", is_flag=True, help="Store nothing. The verdict is then not final.")
 @options.with_repo_client
 @options.with_report_files
 def run(
@@ -57,7 +57,7 @@ def run(
 def noise_floor(
     client: Client, rev: str | None, suite: str | None, files: ReportFiles, **request: Any
 ) -> int:
-    """Measure the noise, with fresh draws."""
+    """Measure how much scores vary with nothing changed."""
     job = client.post("/v1/jobs", kind="noise_floor", **client.at(rev, suite), **request)
     return conclude(client, [job], files)
 
@@ -70,7 +70,7 @@ def noise_floor(
 @options.with_repo_client
 @options.with_report_files
 def rescore(client: Client, rev: str | None, suite: str | None, files: ReportFiles, **request: Any) -> int:
-    """Score stored outputs with the current instrument.
+    """Score stored outputs anew, with today's scorers.
 
     It makes no target call. With no REV, it tries the working tree's scorers before they are committed.
     """
@@ -96,5 +96,5 @@ def check(client: Client, rev: str | None, suite: str | None, **request: Any) ->
 @click.argument("job")
 @options.with_client
 def cancel(client: Client, job: str) -> None:
-    """Stop a job, and keep what it drew."""
+    """Stop a job, and keep its outputs."""
     emit(client.post("/v1/jobs/{id}/cancel", job), "Job")

@@ -66,8 +66,8 @@ def diff(client: Client, first: str, second: str | None, **query: Any) -> None:
 
 
 @cli.command("what-if")
-@click.option("--mean", type=float, help="A healthy commit's mean.  [default: the noise floor's]")
-@click.option("--sd", type=float, help="The sd of a single run.  [default: the noise floor's]")
+@click.option("--mean", type=float, help="A healthy commit's mean.  [default: as `noise-floor` measured]")
+@click.option("--sd", type=float, help="The standard deviation of one run.  [default: as measured]")
 @click.option("--threshold", type=float, required=True, help="A run under this is red.")
 @click.option("--drop", type=float, required=True, help="A real regression, such as 0.026.")
 @click.option("--attempts", type=int, default=3, show_default=True, help="Runs before people give up.")

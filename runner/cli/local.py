@@ -126,7 +126,7 @@ class LocalClient(Client):
         in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false")
         if in_ci and not (self._ephemeral or self._settings.data_dir or self._settings.database_url):
             raise BadInput(
-                "CI is set, and a ledger that vanishes with the runner lets a re-run draw again. Keep one "
+                "CI is set, and results that vanish with the runner let a re-run change the verdict. Keep them "
                 "between runs with --data-dir (data_dir), use a service with --url, or pass --ephemeral"
             )
 

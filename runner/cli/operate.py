@@ -48,7 +48,7 @@ def worker(settings: "Settings", concurrency: int | None) -> None:
 @click.option("--port", type=_PORT, default=0, help="[default: a free one]")
 @options.with_settings
 def view(settings: "Settings", port: int) -> None:
-    """Browse a local ledger's pages."""
+    """Browse local results in a browser."""
     from runner.server.daemons import view
 
     advice = "The link signs one browser in. Ctrl-C stops the pages."
@@ -89,31 +89,31 @@ def revoke_token(client: Client, id_or_name: str) -> None:
 @click.argument("file", type=options.FILE)
 @options.with_settings
 def backup(settings: "Settings", file: Path) -> None:
-    """Copy the ledger to a file, while it is in use."""
+    """Copy the database to a file, while it is in use."""
     from runner.ledger.backup import backup
 
     with _open(settings) as service:
         backup(service.db, file)
-    click.echo(f"Backed up the ledger to {file}")
+    click.echo(f"Backed up the database to {file}")
 
 
 @cli.command()
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @options.with_settings
 def restore(settings: "Settings", file: Path) -> None:
-    """Fill an empty ledger from a backup."""
+    """Fill an empty database from a backup."""
     from runner.ledger.backup import restore
 
     with _open(settings) as service:
         restore(service.db, file)
-    click.echo(f"Restored the ledger from {file}")
+    click.echo(f"Restored the database from {file}")
 
 
 @cli.command()
 @click.option("--days", type=click.FloatRange(0, 1e6), help="Keep this many.  [default: retention_days]")
 @options.with_settings
 def prune(settings: "Settings", days: float | None) -> None:
-    """Drop old candidates' output text.
+    """Drop the text of old outputs.
 
     Scores, verdicts, and the outputs of baselines and references stay.
     """
@@ -123,7 +123,7 @@ def prune(settings: "Settings", days: float | None) -> None:
     if days is None:
         raise BadInput("give --days, or set `retention_days` in the settings")
     with _open(settings) as service:
-        click.echo(f"Pruned the text of {prune(service.db, days):,} draws")
+        click.echo(f"Pruned the text of {prune(service.db, days):,} outputs")
 
 
 def _open(settings: "Settings") -> "Service":

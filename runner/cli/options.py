@@ -64,7 +64,7 @@ def cli() -> None:
 
 revision = click.argument("rev", required=False)
 suite = click.option("--suite", metavar="FILE", help="The suite.  [default: fairdraw.yaml]")
-repeats = click.option("-k", "--repeats", type=int, metavar="N", help="Draws of each case.")
+repeats = click.option("-k", "--repeats", type=int, metavar="N", help="How often to run each case.")
 budget = click.option("--budget-usd", type=float, metavar="USD", help="Spend no more than this.")
 reason = click.option("--reason", required=True, help="Why. It goes on record.")
 json_mode = click.option(
@@ -76,7 +76,7 @@ json_mode = click.option(
 )
 _config = click.option("--config", type=FILE, help="The settings.  [env: FAIRDRAW_CONFIG]")
 _data_dir = click.option(
-    "--data-dir", type=click.Path(file_okay=False, path_type=Path), help="Where the ledger is kept."
+    "--data-dir", type=click.Path(file_okay=False, path_type=Path), help="Where results are kept."
 )
 _url = click.option("--url", help="Use this service, with FAIRDRAW_TOKEN.  [env: FAIRDRAW_URL]")
 _repo = click.option("--repo", metavar="NAME", help="A repository in the settings.  [env: FAIRDRAW_REPO]")
@@ -106,7 +106,7 @@ def with_client(command: Command) -> Command:
     ) -> Any:
         repo = repo or os.environ.get("FAIRDRAW_REPO")
         if url and (data_dir or ephemeral):
-            raise BadInput("--url uses the service's ledger, so it takes no --data-dir or --ephemeral")
+            raise BadInput("--url uses the service's database, so it takes no --data-dir or --ephemeral")
         if not (url or config or data_dir or ephemeral):
             url = os.environ.get("FAIRDRAW_URL")
         with ExitStack() as closing:

@@ -55,7 +55,9 @@ def init(model: str) -> None:
     name = re.sub(r"[^a-z0-9]+", "-", Path.cwd().name.lower()).strip("-") or "evals"
     suite = _SUITE.format(name=json.dumps(name), model=json.dumps(model))
     _write_new({Path("fairdraw.yaml"): suite, Path("evals/cases.jsonl"): _CASES})
-    click.echo("Next: `fairdraw try` shows some outputs and their scores, and `fairdraw run` gates.")
+    click.echo(
+        "Next: `fairdraw try` shows some outputs and their scores, and `fairdraw run` gives a verdict."
+    )
 
 
 def _write_new(files: dict[Path, str]) -> None:

@@ -24,11 +24,11 @@ def advance(state: State) -> list[Need] | Conclusion:
     if state.run.moves > _MOST_MOVES:
         moved = [model for model, build in state.run.pins.items() if state.pins[model] != build]
         raise NoResult(
-            f"the replies of {', '.join(moved)} keep naming different builds, which cannot be "
-            "pooled. Name one build in the suite, or set `track_builds = false` for the provider."
+            f"the replies of {', '.join(moved)} keep naming different model versions, which cannot be "
+            "mixed. Name one version in the suite, or set `track_builds = false` for the provider."
         )
     if state.run.rounds > _MOST_ROUNDS:
-        raise NoResult(f"the job did not settle in {_MOST_ROUNDS} rounds; post again to go on")
+        raise NoResult(f"the job did not settle in {_MOST_ROUNDS} rounds; run it again to go on")
     if state.missing and state.plan.variants:
         return trial.in_turns(state.missing, state.plan.repeats)
     if state.missing:
@@ -43,9 +43,9 @@ def _require_scores(state: State) -> None:
     baseline = state.baseline
     for role in [CANDIDATE, baseline] if baseline and not state.has_asked("retry", baseline) else [CANDIDATE]:
         if state.too_many_unscored(role):
-            scores, whose = state.scores[role], "candidate" if role == CANDIDATE else "baseline"
+            scores, whose = state.scores[role], "commit" if role == CANDIDATE else "baseline"
             unscored, total = scores.unscored[state.counted].sum(), scores.tally.drawn[state.counted].sum()
             raise NoResult(
                 f"{unscored} of the {whose}'s {total} outputs could not be scored, which is over "
-                f"{MOST_UNSCORED:.0%}. {state.outputs.unscored_examples[role]} Post again to retry them."
+                f"{MOST_UNSCORED:.0%}. {state.outputs.unscored_examples[role]} Run it again to retry them."
             )

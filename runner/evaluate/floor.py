@@ -19,10 +19,10 @@ from runner.views.results import Alert, Bin, FloorResult, UnstableCase
 _UNSTABLE_SHOWN = 100
 _JUMP = 2.0  # times the expected sd
 _UNCONFIRMED = (
-    "The gate uses neither this floor nor its outputs. If the change is real, "
-    "`fairdraw noise-floor` or the next scheduled floor will confirm it."
+    "Verdicts use neither this measurement nor its outputs. If the change is real, "
+    "`fairdraw noise-floor` or the next scheduled one will confirm it."
 )
-_CONFIRMED = "The floor before it jumped too, so the gate now uses this one."
+_CONFIRMED = "The measurement before it jumped too, so verdicts now use this one."
 
 
 def advance(state: State) -> list[Need] | Conclusion:
@@ -114,7 +114,7 @@ def _jump(found: NoiseFloor, last: StoredFloor | None) -> str | None:
             return f"The mean moved from {last.mean:.3f} to {found.mean:.3f} with no change to the suite."
     expected = last.floor.sd if last else found.formula_sd
     if found.sd > _JUMP * expected:
-        return f"A single run's sd is {found.sd:.3f}, where about {expected:.3f} was expected."
+        return f"A single run's score varies by {found.sd:.3f}, where about {expected:.3f} was expected."
     return None
 
 

@@ -138,7 +138,7 @@ def _start(service: Service, posting: _Post) -> Posted:
     with service.db.read() as tx:
         waiting = jobs.count_active(tx, repo)
     if waiting >= service.settings.max_queued_jobs:
-        raise TooMany(f"{repo} already has {waiting} unfinished jobs; post again when some are done")
+        raise TooMany(f"{repo} already has {waiting} unfinished jobs; try again when some are done")
     plan = posting.make_plan()
     planner.check_models(plan)
     planner.renderer.store(service.db, _kept(plan, planner.revision))

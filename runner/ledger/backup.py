@@ -52,7 +52,7 @@ def _copy(source: Database, target: Database) -> None:
     with source.snapshot() as reading, target.write(patient=True) as writing:
         for table in metadata.sorted_tables:
             if writing.execute(sa.select(table).limit(1)).first():
-                raise BadInput(f"the ledger is not empty (it has {table.name}); restore into a new one")
+                raise BadInput(f"the database is not empty (it has {table.name}); restore into a new one")
         for table in metadata.sorted_tables:
             for rows in _pages(reading, table):
                 writing.insert_new(table, rows)

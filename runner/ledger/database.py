@@ -157,7 +157,7 @@ class Database:
         backend = self.url.get_backend_name()
         self.sqlite = backend == "sqlite"
         if not self.sqlite and backend not in ("postgresql", "postgres"):
-            raise BadInput(f"database_url names {backend}; the ledger runs on SQLite or PostgreSQL")
+            raise BadInput(f"database_url names {backend}; fairdraw runs on SQLite or PostgreSQL")
         self.engine = _sqlite_engine(self.url) if self.sqlite else _postgres_engine(self.url)
         # Threads queue here rather than in SQLite's busy handler, which polls.
         self._writer = threading.Lock() if self.sqlite else nullcontext()
@@ -199,7 +199,7 @@ def _reported() -> Iterator[None]:
     except DBAPIError as error:
         broken = type(error.orig) is sqlite3.DatabaseError  # not a database, or a damaged one
         if broken or isinstance(error, OperationalError | InterfaceError | InternalError):
-            raise Unavailable(f"the ledger is unavailable: {error.orig}".splitlines()[0]) from error
+            raise Unavailable(f"the database is unavailable: {error.orig}".splitlines()[0]) from error
         raise
 
 

@@ -32,7 +32,9 @@ def migrate(db: Database) -> None:
             _version.create(tx.connection)
             tx.execute(_version.insert().values(version_num=REVISION))
         elif found > REVISION:
-            raise BadInput(f"the ledger has format {found}, from a newer fairdraw; this one reads {REVISION}")
+            raise BadInput(
+                f"the database has format {found}, from a newer fairdraw; this one reads {REVISION}"
+            )
         elif found != REVISION:
             upgrade(tx)
 

@@ -109,8 +109,7 @@ class _Pages:
     def _url(self, request: web.Request) -> str | None:
         if self._local:
             return None
-        scheme = "https" if request.headers.get("X-Forwarded-Proto") == "https" else request.scheme
-        return (self._service.settings.public_url or f"{scheme}://{request.host}").rstrip("/")
+        return (self._service.settings.public_url or f"http://{request.host}").rstrip("/")
 
     def _call(self, request: web.Request) -> Call:
         key = request.cookies.get(_cookie(request), "")

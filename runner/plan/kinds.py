@@ -172,11 +172,11 @@ def _noise_floor(planner: Planner, request: JobRequest) -> Plan:
     of_baseline = not (revision.on_trusted or revision.working_tree)
     version = planner.baseline if of_baseline else planner.own
     if version is None:
-        raise BadInput(f"{revision.path} is not on the trusted branch yet, so it has no floor to measure")
+        raise BadInput(f"{revision.path} is not on the main branch yet: merge it, then measure its noise")
     side, cases = planner.renderer.own(version)
     plan = planner.start("noise_floor", repeats, side, cases)
     if of_baseline:
-        plan.notes.append(f"This is the floor of the commit's baseline, {str(version.sha)[:10]}.")
+        plan.notes.append(f"This is the noise of the version before this change, {str(version.sha)[:10]}.")
     planner.add_reference(plan, cases)
     return plan
 

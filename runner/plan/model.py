@@ -80,7 +80,8 @@ class Plan:
     exempt: bool = False  # off the trusted branch, and it changes nothing measured: never red
     baseline_parts: dict[str, str] | None = None  # of the baseline's own suite
     final_repeats: int = 0  # a verdict on fewer is provisional
-    gap: str | None = None  # what should be compared and cannot be; it turns a pass into `inconclusive`
+    # What should be compared and cannot be; it turns a pass into `inconclusive`. Verdict keys hold this text.
+    gap: str | None = None
     old_builds: dict[str, str] = field(default_factory=dict)  # of the judges that a rescore is held against
     labels: list[bool] = field(default_factory=list)  # people's, in a calibration
     notes: list[str] = field(default_factory=list)

@@ -111,7 +111,7 @@ def _unpriced(service: Service, model: str) -> str:
 def _advice(sequential: bool, dearest: int, budget: int) -> list[str]:
     notes = []
     if sequential:
-        notes.append("With a tolerance, the gate may draw more repeats than these.")
+        notes.append("Where the result is close, a run adds repeats, and so costs more than this.")
     if dearest > budget / 20:
         room = f"lets only {budget // dearest} run at once" if budget >= dearest else "is too small for one"
         notes.append(

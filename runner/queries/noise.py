@@ -115,7 +115,9 @@ def what_if(service: Service, request: WhatIfRequest) -> WhatIf:
         spread = variances([each for each in floor.cases if not each.quarantined]), floor.floor
         judge_share = floor.judge_share
     if mean is None or sd is None:
-        raise BadInput("give a mean and an sd, or measure them first with `fairdraw noise-floor`")
+        raise BadInput(
+            "give a mean and its standard deviation (`sd`), or measure them first with `fairdraw noise-floor`"
+        )
     found = stats.what_if(mean, sd, request.threshold, request.drop, request.attempts)
     return WhatIf(
         mean=mean,

@@ -151,4 +151,4 @@ class Scheduler:
             with db.write() as tx:
                 mine = marks.raise_to(tx, "pruned", time.time() // DAY)
             if mine:
-                log.info("pruned the text of %d draws", prune(db, days))
+                log.info("pruned the text of %d outputs", prune(db, days))

@@ -203,7 +203,7 @@ def _quarantine(
         raise place.problem(str(error)) from None
     entries = load_quarantine(tree, path, {case.id for case in cases})
     if len(entries) == len(cases):
-        raise BadInput(f"{path}: every case is quarantined, so nothing is left to gate on.")
+        raise BadInput(f"{path}: every case is quarantined, so nothing is left to judge.")
     return path, entries
 
 

@@ -35,7 +35,7 @@ class Gate(_Section):
         description="The drop that must be caught. `auto` is the least that the suite can tell from noise.",
     )
     max_repeats: int = Field(
-        default=24, ge=1, le=MAX_REPEATS, description="The most repeats drawn to reach a clear verdict."
+        default=24, ge=1, le=MAX_REPEATS, description="The most repeats used to reach a clear verdict."
     )
     baseline: Name | None = Field(
         default=None, description="Compare with the latest release tag that fits this pattern, such as v*."
@@ -65,7 +65,9 @@ class SuiteFile(_Section):
     encoding: str = Field(default="utf-8", description="The encoding of the case files, such as cp1252.")
     target: Any = Field(description="What is under test.")
     scorers: Any = Field(default=None, description="Applied to every case.")
-    repeats: int = Field(default=3, ge=1, le=MAX_REPEATS, description="The least draws of each case.")
+    repeats: int = Field(
+        default=3, ge=1, le=MAX_REPEATS, description="The least number of times that each case is run."
+    )
     gate: Gate | None = None
     budget_usd: float | None = Field(
         default=None, ge=0, le=1e9, description="The most that one job may spend."

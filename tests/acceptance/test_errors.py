@@ -107,7 +107,7 @@ def test_many_unscored_draws_end_the_job_and_a_repost_retries_them(app):
     app.fake.answer = judging(lambda call: "Hmm." if number(call) < 2 else verdict(1))
     app.push(JUDGED, rows(10))
     job = app.finish(repeats=1)
-    assert (job["state"], "2 of the candidate's 10" in job["error"], "helpful" in job["error"]) == (
+    assert (job["state"], "2 of the commit's 10" in job["error"], "helpful" in job["error"]) == (
         "error",
         True,
         True,

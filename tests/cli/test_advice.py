@@ -1,6 +1,5 @@
 """A report says what happened and what to do, in plain words, and the commands that it gives work."""
 
-
 import re
 import shlex
 import xml.etree.ElementTree as xml
@@ -61,7 +60,9 @@ def test_a_drop_that_no_one_case_shows_still_has_its_cases(fairdraw, propose, mo
 @pytest.mark.parametrize(
     ("gate", "severity", "behind"), [({"threshold": 0.9}, "normal", {"c0", "c1"}), ({}, "critical", {"c0"})]
 )
-def test_a_red_in_which_nothing_moved_has_its_cases(fairdraw, repo, model, monkeypatch, gate, severity, behind):
+def test_a_red_in_which_nothing_moved_has_its_cases(
+    fairdraw, repo, model, monkeypatch, gate, severity, behind
+):
     monkeypatch.setattr(model, "answer", lambda call: "wrong" if number(call) < 2 else "right")
     cases = rows(4)
     cases[0]["severity"] = severity
@@ -73,7 +74,9 @@ def test_a_red_in_which_nothing_moved_has_its_cases(fairdraw, repo, model, monke
 
 def test_a_new_rubric_gets_one_account(fairdraw, propose, model, monkeypatch, tmp_path):
     def answer(call):
-        return verdict(int("Strictly" not in call.prompt or number(call) > 0)) if call.model == "judge" else "Hi"
+        return (
+            verdict(int("Strictly" not in call.prompt or number(call) > 0)) if call.model == "judge" else "Hi"
+        )
 
     monkeypatch.setattr(model, "answer", answer)
     propose(suite(scorers=[JUDGE]), suite(scorers=[JUDGE | {"rubric": "Strictly?"}]), rows(4))

@@ -196,7 +196,7 @@ def test_a_restored_backup_keeps_the_verdict(fairdraw, repo, model, tmp_path):
     elsewhere, calls = ("--data-dir", tmp_path / "elsewhere"), model.total
     assert fairdraw("restore", tmp_path / "backup", *elsewhere).code == 0
     assert fairdraw("prune", *elsewhere).code == 2
-    assert "18 draws" in fairdraw("prune", "--days", "0", *elsewhere).out
+    assert "18 outputs" in fairdraw("prune", "--days", "0", *elsewhere).out
     assert fairdraw("run", "bad", "--json", *elsewhere).json["result"] == red["result"]
     assert model.total == calls
 

@@ -59,7 +59,11 @@ def test_a_ledger_that_cannot_grow_says_so_and_resumes(tmp_path):
             capture_output=True,
             text=True,
         )
-        assert (full.returncode, "the ledger is unavailable" in full.stderr, "Traceback" in full.stderr) == (
+        assert (
+            full.returncode,
+            "the database is unavailable" in full.stderr,
+            "Traceback" in full.stderr,
+        ) == (
             2,
             True,
             False,

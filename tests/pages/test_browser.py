@@ -84,7 +84,7 @@ def test_from_sign_in_to_what_changed_and_the_cases_that_broke(page, lab):
     expect(page.locator("#groups summary").first).to_have_text("6 cases contains: lacks '30 days'")
     expect(page.locator("#pr .rows > li > div > a")).to_have_text(["Shorten it", "Greet briefly"])
     expect(page.locator("article .error")).to_contain_text("Blocked by the filter")
-    override = f"fairdraw override {lab.failed} --reason WHY --url {page.url.partition('/jobs')[0]}"
+    override = f"fairdraw override {lab.failed} --reason WHY --url {lab.service.url}"
     expect(page.locator("#decide pre").first).to_have_text(override)
     expect(page.locator("#decide form")).to_have_count(0)
     link(page, "Tag team-0: 4 of 4").click()

@@ -132,9 +132,9 @@ class AppSpec(TargetSpec):
     source_patterns: list[str] | None = Field(
         None, alias="sources", min_length=1, description="Globs of the files that determine the output."
     )
-    timeout: float = Field(120, gt=0, le=3600, description="Seconds for one draw.")
+    timeout: float = Field(120, gt=0, le=3600, description="Seconds for one output.")
     concurrency: int | None = Field(
-        None, ge=1, le=256, description="The most draws in flight on one worker. Default: 16 to 64."
+        None, ge=1, le=256, description="The most outputs in flight on one worker. Default: 16 to 64."
     )
 
     @property

@@ -89,7 +89,7 @@ class Gateway:
             self.untraced |= request.remote == "127.0.0.1"
             key = f"{key}-{request.remote}"
         if key not in self.meters:
-            return _error(401, "this key works only during a draw")
+            return _error(401, "this key works only while the app answers a case")
         path = request.path.replace("/v1/", "/", 1)  # clients differ on whether the base address holds it
         if request.method != "POST" or path not in _ROUTES:
             return _error(404, f"fairdraw's gateway serves POST to {', '.join(_ROUTES)}")
@@ -101,7 +101,7 @@ class Gateway:
         except (*MALFORMED, ConnectionError):
             return _error(400, "the body must be a JSON object with a `model`")
         if self.meters.get(key) is not meter:
-            return _error(401, "the draw that made this call is over")
+            return _error(401, "the case that this call belongs to is over")
         try:
             reply = await self._forward(request, meter, model, endpoint, body)
         except CaseFailed as failure:
@@ -110,7 +110,7 @@ class Gateway:
             # The app may catch our error and answer anyway, so the draw is ended over its head.
             meter.halt = meter.halt or halt
             meter.abort(halt)
-            return _error(400, f"fairdraw stopped this draw: {halt}")
+            return _error(400, f"fairdraw stopped this case: {halt}")
         response = web.Response(body=reply.raw, headers={"content-type": reply.content_type})
         if not meter.totals.calls:  # made on import, where a connection left open would prevent forks
             response.force_close()
