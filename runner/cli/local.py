@@ -126,8 +126,8 @@ class LocalClient(Client):
         in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false")
         if in_ci and not (self._ephemeral or self._settings.data_dir or self._settings.database_url):
             raise BadInput(
-                "CI is set, and results that vanish with the runner let a re-run change the verdict. Keep them "
-                "between runs with --data-dir (data_dir), use a service with --url, or pass --ephemeral"
+                "CI is set, and results that vanish with the runner let a re-run change the verdict. Keep "
+                "them between runs with --data-dir (data_dir), use a service with --url, or pass --ephemeral"
             )
 
 

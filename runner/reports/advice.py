@@ -71,14 +71,12 @@ def steps(commands: Commands) -> list[Step]:
             raise_it = "ask an admin to raise `daily_budget_usd` in the settings"
             return [Step(f"Run the check again tomorrow (UTC), or {raise_it} and run it today. {_KEPT}")]
         case "over_budget":
+            where = "" if job.working_tree else " on the main branch, rebase this change onto that"
             return [
+                Step(f"Raise `budget_usd` in {job.suite}{where}, and run the check again. {_KEPT}"),
                 Step(
-                    f"Raise `budget_usd` in {job.suite} on the main branch, then run the check again. "
-                    f"{_KEPT} `fairdraw check` estimates what it needs."
-                ),
-                Step(
-                    "A pull request cannot raise its own budget, but an admin or a local run can pass "
-                    "`--budget-usd`, up to the settings' `job_budget_usd`."
+                    "For one run, an admin or a local run can pass `--budget-usd` instead. Neither can go "
+                    "above `job_budget_usd`, if the settings have it. `fairdraw check` estimates the cost."
                 ),
             ]
         case "error":

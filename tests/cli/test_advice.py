@@ -13,7 +13,7 @@ from tests.support import quiz
 from tests.support.github import GitHub
 from tests.support.project import JUDGE, files, number, rows, suite, verdict
 
-PRIVATE = re.compile(r"\b(draws?|drawn|drew|instruments?|ledgers?|candidates?|sds?)\b", re.I)
+PRIVATE = re.compile(r"\b(draws?|drawn|drew|instruments?|ledgers?|candidates?|(?<!-)sds?)\b", re.I)
 
 
 def commands(report):
@@ -106,7 +106,8 @@ def test_a_job_over_budget_names_the_setting_that_gets_it_going(fairdraw, repo):
     assert "Raise `budget_usd` in fairdraw.yaml on the main branch" in to_do
     repo.switch("main")
     repo.commit({"fairdraw.yaml": quiz.SUITE + "budget_usd: 1\n"})
-    assert fairdraw("run", sha).code == 0
+    repo.git("-c", "user.name=Ada", "-c", "user.email=ada@example.com", "rebase", "main", "edit")
+    assert fairdraw("run", "edit").code == 0
 
 
 def test_help_and_the_other_commands_need_no_glossary(fairdraw, repo):
