@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.project import files, rows, suite
 from tests.support.repos import ScratchRepo
-from tests.support.service import cli
+from tests.support.service import cli, write_settings
 from workers.targets.settings import Access
 
 LINE = '\n[repos.app]\npass_env = ["SEARCH_URL"]'
@@ -49,3 +49,14 @@ def test_check_imports_the_function_and_its_advice_works(tmp_path):
     repo.commit({"helper.py": helper})
     third = cli("check", cwd=repo.path, env=env | {"MODE": "strict"})
     assert (third.code, 'pass_env = ["SEARCH_URL", "MODE"]' in third.out) == (0, True)
+
+
+def test_a_services_check_runs_no_code_and_notes_a_missing_module(tmp_path):
+    repo = ScratchRepo(tmp_path / "app")
+    scorers = [{"type": "python", "function": "checks:score"}]
+    made = files(suite(target={"python": "app:answer"}, scorers=scorers), rows(2))
+    repo.commit(made | {"checks.py": "1 / 0"})
+    settings = {"data_dir": tmp_path / "data", "repos": {"app": {"url": repo.path, "run_code": True}}}
+    config = write_settings(tmp_path / "settings.toml", settings)
+    ran = cli("check", "--repo", "app", "main", cwd=tmp_path, env={"FAIRDRAW_CONFIG": config})
+    assert (ran.code, re.findall(r"module of (\S+)", ran.out)) == (0, ["app:answer"])
