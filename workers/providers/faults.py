@@ -24,8 +24,8 @@ _QUOTA = re.compile(
     r"insufficient_quota|credit_balance_exhausted|(organization|project)_(usage|spend)_limit_exceeded"
     r"|(enforced|contract)_spend_limit_reached|billing_hard_limit_reached|credit balance is too low"
     r"|reached your specified .{0,20}usage limit|organization has been disabled"
-    r"|'quotaid': '[^']*perday"  # Gemini asks for a wait of seconds even then
 )
+_DAILY_QUOTA = re.compile(r"'quotaid': '[^']*perday")  # Gemini asks for a wait of seconds even then
 _BAD_KEY = re.compile(r"invalid_api_key|api key (not valid|expired)|(pass a valid|incorrect) api key")
 _NO_MODEL = re.compile(
     r"model_not_found|model_decommissioned|invalid_model|not a valid model|model not exist"
@@ -82,6 +82,8 @@ def classify(model: str, status: int, headers: Mapping[str, str], raw: bytes) ->
         return CaseFailed(message, raw=body.encode(), status=max(status, 400))
     if _OVER_PLAN.search(signs):
         return OverPlan("account", f"{message} (lower `max_tokens`, or have the account's limit raised)")
+    if _DAILY_QUOTA.search(signs):
+        return Halt("account", f"{message} (the day's quota is used up: run again tomorrow, or raise it)")
     if _QUOTA.search(signs) or _BAD_KEY.search(signs) or status in (401, 407) or (status == 402 and not wait):
         return Halt("account", message)
     advice = headers.get("x-should-retry")
