@@ -106,12 +106,14 @@ class Contrast:
     @property
     def beyond_reshuffling(self) -> bool:
         """Whether the losses outweigh the gains by more than a harmless edit's do."""
-        cases = self.noise.cases
+        return self.drop > BEYOND_RESHUFFLING * self.both_noises(self.noise.reshuffle * self.noise.cases)
+
+    def both_noises(self, reshuffled: float, unseen: float = UNSEEN_FLIPS) -> float:
+        """The drop's standard error, where `reshuffled` is the sum of the cases' variances from that."""
         by_repeats = self.candidate_variance + self.baseline_variance
         by_repeats += self.noise.common * (1 / self.candidate_repeats + 1 / self.baseline_repeats)
         # Where scores are graded or averaged over scorers, a case flips by less than a whole point.
-        flips = self.noise.reshuffle * cases + UNSEEN_FLIPS * self.largest_change**2
-        return self.drop > BEYOND_RESHUFFLING * sqrt(by_repeats + flips / cases**2)
+        return sqrt(by_repeats + (reshuffled + unseen * self.largest_change**2) / self.noise.cases**2)
 
     def evidence_against(self, drop: float) -> float:
         """Standard errors of repeat noise by which the observed drop falls short of `drop`."""

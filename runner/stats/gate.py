@@ -3,8 +3,8 @@
 `decide` keeps no state: call it, draw what it asks for, and call it again.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from runner.stats import sequential
 from runner.stats.contrast import Contrast, Noise
 from runner.stats.distributions import ROUNDING, Z95, Z95_ONE_SIDED, Ints, Mask
 from runner.stats.estimate import estimate
+from runner.stats.metrics import Gated, MetricGate
 from runner.stats.sequential import DRAWS_TO_KNOW_NOISE, FAIL_LINE, Cause, Finding, Rule, Verdict
 from runner.stats.tally import COIN_FLIP, Floor, Tally, pooled_noise
 
@@ -21,6 +22,7 @@ CRITICAL_DRAWS_TO_FAIL = 10
 MOST_CRITICAL_DRAWS = 40
 CRITICAL_LINE = 2.2  # in standard errors of a coin flip: 5 of 5, 9 of 10, 15 of 20
 
+MEAN = "mean"
 _NO_GATE = Finding("ungated", "no_gate")
 _PRECEDENCE = ("fail", None, "inconclusive", "pass", "ungated")
 
@@ -32,6 +34,8 @@ class Failures:
     drops: Sequence[float] = ()  # from the baseline
     threshold: bool = False
     critical: Sequence[int] = ()  # the cases' indices
+    metric_drops: Mapping[str, float] = field(default_factory=dict)
+    limits: Collection[str] = ()  # the metrics that were beyond one
 
 
 NO_FAILURES = Failures()
@@ -44,6 +48,7 @@ class GateResult:
     more_candidate: Ints  # extra draws of each case; all 0 once there is a verdict
     more_baseline: Ints  # 0 for shared cases, whose draws the candidate's side brings
     comparison: Finding  # with the baseline
+    metrics: Mapping[str, Finding]  # the worst of each metric that gates, and the mean's under `MEAN`
     noise: Noise | None  # what that comparison showed, if any case differs
     threshold_in_noise: bool
     failed: Failures
@@ -57,6 +62,7 @@ def decide(
     shared: Mask,
     critical: Mask,
     rule: Rule,
+    metrics: Sequence[Gated] = (),
     floor: Floor | None = None,
     earlier: Failures = NO_FAILURES,
     baseline_can_draw: bool = True,
@@ -96,30 +102,64 @@ def decide(
                 threshold, threshold_excused = _NO_GATE, True
 
     cases = _CriticalCases(candidate, baseline, shared, critical, earlier, baseline_can_draw, may_excuse)
-    finding = min(comparison, threshold, key=lambda part: _PRECEDENCE.index(part.verdict))
+    judged = MetricGate(
+        rule,
+        shared,
+        contrast,
+        comparison.tolerance or 0.0,
+        earlier.metric_drops,
+        earlier.limits,
+        baseline_can_draw,
+        may_excuse,
+    ).judge(metrics)
+    worst = {name: _worst(found) for name, found in judged.items() if found}
+    mean = _worst([comparison, threshold])
+    finding = _worst([mean, *(replace(each, cause="metric") for each in worst.values())])
     if cases.failed.any():
         finding = Finding("fail", "critical")
     more_candidate, more_baseline = cases.more_candidate, cases.more_baseline
     if finding.verdict is None:
         wanted = np.maximum(comparison.repeats * differs, threshold.repeats * ~shared)
+        on_both = comparison.repeats * differs
+        for metric in metrics:
+            if repeats := max((each.repeats for each in judged[metric.name]), default=0):
+                its = metric.cases[~shared[metric.cases] & (metric.candidate.n > 0)]
+                wanted[its] = np.maximum(wanted[its], repeats)
+                on_both[its] = np.maximum(on_both[its], repeats * compared[its])
         more_candidate = np.maximum(more_candidate, wanted - candidate.drawn)
-        more_baseline = np.maximum(
-            more_baseline, comparison.repeats * differs * baseline_can_draw - baseline.drawn
-        )
+        more_baseline = np.maximum(more_baseline, on_both * baseline_can_draw - baseline.drawn)
     elif more_candidate.any() or more_baseline.any():
         finding = Finding(None, "more_draws")
     drops = [contrast.drop] if contrast and comparison.verdict == "fail" else []
+    every = [(name, each) for name, found in judged.items() for each in found]
+    failed = [(name, each.drop) for name, each in every if each.verdict == "fail"]
     return GateResult(
         finding.verdict,
         finding.cause,
         more_candidate,
         more_baseline,
         comparison,
+        worst if mean.verdict == "ungated" else {MEAN: mean, **worst},
         contrast.noise if contrast else None,
         in_noise,
-        failed=Failures(drops, threshold.verdict == "fail", np.flatnonzero(cases.failed).tolist()),
-        excused=Failures((), threshold_excused, np.flatnonzero(cases.excused).tolist()),
+        failed=Failures(
+            drops,
+            threshold.verdict == "fail",
+            np.flatnonzero(cases.failed).tolist(),
+            {name: drop for name, drop in failed if drop},
+            [name for name, drop in failed if not drop],
+        ),
+        excused=Failures(
+            threshold=threshold_excused,
+            critical=np.flatnonzero(cases.excused).tolist(),
+            limits=[name for name, each in every if each.cause == "excused"],
+        ),
     )
+
+
+def _worst(findings: Iterable[Finding]) -> Finding:
+    """Of equally bad ones, the first."""
+    return min(findings, key=lambda part: _PRECEDENCE.index(part.verdict))
 
 
 def _meet_threshold(

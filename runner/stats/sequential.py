@@ -25,6 +25,13 @@ Cause = Literal[
     "within_noise",  # pass: no drop beyond noise
     "unchanged",  # pass: both sides have the very same draws
     "above_threshold",  # pass: there is no baseline, and the threshold is met
+    "metric",  # any verdict: it is that of another metric than the mean
+    "min",  # any verdict: these three are a rule's limits
+    "max",
+    "max_increase",
+    "limit_in_noise",  # inconclusive: a limit that failed earlier is not met beyond noise
+    "unmeasured",  # inconclusive: a rule's metric has no value
+    "excused",  # pass: the baseline is beyond the limit too, and the candidate is no worse
     "no_gate",  # ungated
     "more_draws",  # no verdict yet
 ]
@@ -63,6 +70,7 @@ class Finding:
     tolerance: float | None = None  # the number in force
     reachable: float | None = None  # the least tolerance that `max_repeats` resolves
     detectable_drop: float | None = None  # smaller drops can be missed
+    drop: float | None = None  # of a metric, from the baseline
 
 
 def detectable_drop(noise: Noise, tolerance: Tolerance, repeats: int) -> float:
