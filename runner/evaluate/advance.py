@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from runner.evaluate import calibration, evaluation, floor, rescore, trial
-from runner.evaluate.state import MOST_UNSCORED, Conclusion, Need, NoResult, State
+from runner.evaluate.state import MOST_UNSCORED, Conclusion, Need, NoResult, State, in_turns
 from runner.plan.model import CANDIDATE
 from runner.views.base import Kind
 
@@ -30,7 +30,7 @@ def advance(state: State) -> list[Need] | Conclusion:
     if state.run.rounds > _MOST_ROUNDS:
         raise NoResult(f"the job did not settle in {_MOST_ROUNDS} rounds; run it again to go on")
     if state.missing and state.plan.variants:
-        return trial.in_turns(state.missing, state.plan.repeats)
+        return in_turns(state.missing, state.plan.repeats)
     if state.missing:
         return floor.repeat_by_repeat(state.missing) if state.plan.kind == "noise_floor" else state.missing
     if not state.plan.variants:  # a trial shows a broken scorer's error beside each output

@@ -8,15 +8,15 @@ import numpy as np
 
 from runner.evaluate import outcomes
 from runner.evaluate.measures import Measures, drift_alerts, instrument_change
+from runner.evaluate.metrics import Metrics
 from runner.evaluate.reasons import Explanation, Grounds, explain
 from runner.evaluate.state import Conclusion, Need, NoResult, State
 from runner.plan import keys
 from runner.plan.model import BASELINE, CANDIDATE, FALLBACK, OLD_ON_CANDIDATE, OLD_SCORERS
-from runner.stats.distributions import ROUNDING, Mask
+from runner.stats.distributions import ROUNDING
 from runner.stats.estimate import Offset, exceeds_noise
-from runner.stats.gate import CRITICAL_MEAN, Failures, GateResult, decide
-from runner.stats.sequential import Rule
-from runner.stats.tally import Tally
+from runner.stats.gate import CRITICAL_MEAN, MEAN, Failures, GateResult, decide
+from runner.stats.sequential import Rule, Verdict
 from runner.views.results import Decided, EvaluationResult, FloorSummary, InstrumentChange
 from runner.views.stored import Outcome, StoredVerdict
 
@@ -63,7 +63,9 @@ def advance(state: State) -> list[Need] | Conclusion:
     evaluation = _Evaluation(state)
     if given := evaluation.earlier_verdict():
         return evaluation.conclude(given)
-    gate = None if state.plan.exempt else evaluation.decide(evaluation.tally, evaluation.before)
+    if needs := evaluation.untimed():
+        return needs
+    gate = None if state.plan.exempt else evaluation.decide()
     if gate and gate.verdict is None:
         return evaluation.more_draws(gate)
     blocker = None if gate and gate.verdict == "fail" else evaluation.blocker(gate)
@@ -98,24 +100,42 @@ class _Evaluation(Measures):
         names += [self.keys.final, self.keys.few_repeats] if self.few_repeats else [self.keys.final]
         return next(filter(None, map(self.state.history.verdicts.get, names)), None)
 
-    def decide(self, after: Tally, before: Tally | None, cases: Mask | None = None) -> GateResult:
-        """On the gated cases. With other `cases`, it is only the comparison of the two means."""
+    def untimed(self) -> list[Need]:
+        """Where the stored draws of the two sides were made at different times."""
+        state = self.state
+        if not (self.baseline and state.timed.any()):
+            return []
+        paired, _ = state.candidate.side_by_side(self.baseline)
+        return state.side_by_side((self.plan.repeats - paired.tally.drawn) * state.timed)
+
+    def decide(self, *, lowest: bool = False) -> GateResult:
+        """With `lowest`, missing scores count as 0, and the threshold and critical cases are left out."""
         plan, change = self.plan, self.instrument_change
+        after, before, cases = self.state.candidate, self.baseline, self.gated
+        metrics, tallied = self.metrics, self.tallied
+        if lowest:
+            after, before, cases = after.lowest, before and before.lowest, self.state.counted
+            metrics = Metrics(plan, cases)
+            tallied = metrics.tallied(after, before)
+        drops = sorted((drop for each in self.of_pr for drop in each.metric_drops.items()), reverse=True)
         failed_before = {case for each in self.of_pr for case in each.failed_critical}
         earlier = Failures(
             [each.drop for each in self.of_pr if each.drop],
             any(each.under_threshold for each in self.of_pr),
             [index for index, case in enumerate(self.cases) if case in failed_before],
+            dict(drops),  # the least of each metric
+            [name for each in self.of_pr for name in each.beyond_limit],
         )
         # What the baseline fails only under this commit's stricter scorers is the commit's doing.
         stricter = plan.baseline_parts != plan.candidate.parts and change and (change.offset or 0) < -ROUNDING
         rule = Rule(plan.threshold, plan.tolerance, plan.max_repeats, plan.repeats)
         return decide(
-            after,
-            before,
-            shared=self.shared[self.gated if cases is None else cases],
-            critical=self.state.critical[self.gated] if cases is None else ~np.ones(len(after), dtype=bool),
-            rule=rule if cases is None else replace(rule, threshold=None),
+            after.tally.take(cases),
+            before.tally.take(cases) if before else None,
+            shared=self.shared[cases],
+            critical=self.state.critical[cases] & (not lowest),
+            rule=replace(rule, threshold=None) if lowest else rule,
+            metrics=metrics.gated(tallied),
             floor=self.floor,
             earlier=earlier,
             baseline_can_draw=not (self.state.baseline and self.state.problem(self.state.baseline)),
@@ -131,6 +151,10 @@ class _Evaluation(Measures):
                 wants[self.gated] += more
                 wants = np.minimum(wants, self.plan.window)
                 needs += self.state.needs_of(role, wants - drawn, wants)
+        if self.state.timed.any():
+            more = np.zeros_like(self.state.candidate.last)
+            more[self.gated] = np.maximum(gate.more_candidate, gate.more_baseline)
+            needs = self.state.side_by_side(more)
         if not needs:
             raise NoResult("the verdict needs more repeats than a job may use")
         return needs
@@ -181,13 +205,12 @@ class _Evaluation(Measures):
         counted, scores, threshold = self.state.counted, self.state.candidate, self.plan.threshold
         if not scores.unscored[counted].any():
             return None
-        lowest = scores.lowest.take(counted)
-        before = self.baseline.lowest.take(counted) if self.baseline else None
+        lowest = scores.lowest.tally.take(counted)
         critical = (self.state.critical & (scores.unscored > 0))[counted] & (
             lowest.mean < CRITICAL_MEAN - ROUNDING
         )
         low = threshold and not gate.excused.threshold and lowest.mean.mean() < threshold - ROUNDING
-        if not (critical.any() or low or self.decide(lowest, before, counted).verdict == "fail"):
+        if not (critical.any() or low or self.decide(lowest=True).verdict == "fail"):
             return None
         example = self.state.outputs.unscored_examples[CANDIDATE]
         return _Blocker(
@@ -207,6 +230,10 @@ class _Evaluation(Measures):
         advice = (
             "Split it into two pull requests: one for the scorers, and one for the prompt, model or code."
         )
+        changed = self.instrument_change.parts if self.instrument_change else []
+        for name in (key.scorer for key, _ in self.plan.rules if key.scorer):
+            if any(part.startswith(f"scorer {name}: ") for part in changed):
+                return _Blocker(f"{together}. It edits the scorer {name}, which a rule rests on.", advice)
         on_candidate, _ = self.offset(self.state.candidate, self.state.scores[OLD_ON_CANDIDATE])
         for moved in (self._offset_on_baseline[0], on_candidate):
             if moved and exceeds_noise(moved, self.compared):
@@ -237,8 +264,17 @@ class _Evaluation(Measures):
     def verdict(self, gate: GateResult | None, blocker: _Blocker | None) -> StoredVerdict:
         state, compared, change = self.state, self.compared, self.instrument_change
         failed, excused = (gate.failed, gate.excused) if gate else (Failures(), Failures())
-        key = self.keys.excused if excused.threshold or excused.critical else self.keys.final
+        key = (
+            self.keys.excused if excused.threshold or excused.critical or excused.limits else self.keys.final
+        )
         key = (blocker and blocker.key) or (self.keys.few_repeats if self.few_repeats else key)
+        if (
+            gate
+            and gate.verdict == "inconclusive"
+            and self.plan.times_baseline
+            and BASELINE in state.run.halts
+        ):
+            key = self.keys.no_baseline  # it may be back to be timed
         if key in state.history.verdicts:
             return state.history.verdicts[key]
         mean = float(self.tally.mean.mean())
@@ -256,6 +292,7 @@ class _Evaluation(Measures):
                 [each.case for each in worse if not each.quarantined],
                 change,
                 Explanation("inconclusive", blocker.reason, blocker.advice) if blocker else None,
+                [each.view() for each in self.tallied],
             )
         )
         return StoredVerdict(
@@ -274,6 +311,9 @@ class _Evaluation(Measures):
             drop=failed.drops[0] if failed.drops else None,
             under_threshold=failed.threshold,
             failed_critical=[self.cases[index] for index in failed.critical],
+            metrics=self._verdicts_by_metric(gate) if gate else {},
+            metric_drops=dict(failed.metric_drops),
+            beyond_limit=list(failed.limits),
             tolerance=gate and gate.comparison.tolerance,
             detectable_drop=compared and ((gate and gate.comparison.detectable_drop) or 0.0),
             threshold_in_noise=bool(gate and gate.threshold_in_noise),
@@ -281,12 +321,22 @@ class _Evaluation(Measures):
             noise=gate.noise if gate and self.shared.mean() <= 0.5 else None,
         )
 
+    def _verdicts_by_metric(self, gate: GateResult) -> dict[str, Verdict]:
+        found = {}
+        for key in (each.key for each in self.tallied):
+            finding = gate.metrics.get(key.name) or (self.metrics.is_the_mean(key) and gate.metrics.get(MEAN))
+            if finding and finding.verdict:
+                found[key.name] = finding.verdict
+        return found
+
     def conclude(self, given: StoredVerdict) -> Conclusion:
         state, change = self.state, self.instrument_change
         final = given.key in (self.keys.final, self.keys.excused)
         listed = [info.listed for info in self.plan.cases.values()]
         measured = self.measured(self.floor, self._notes(given, final))
         found = outcomes.under_a_drop(self.outcomes) if given.drop else self.outcomes
+        for metric in measured.metrics:
+            metric.verdict = given.metrics.get(metric.name)
         result = EvaluationResult(
             **dict(measured),
             changes=outcomes.count(found),

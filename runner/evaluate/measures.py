@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from runner.evaluate.metrics import Metrics, Tallied, views
+from runner.evaluate.metrics import Metrics, Tallied
 from runner.evaluate.scores import Scores
 from runner.evaluate.state import NoResult, State
 from runner.plan.keys import configuration_of, instrument_of
@@ -106,7 +106,8 @@ class Measures:
             discarded_draws=state.discarded,
             scorers={name: means[MetricKey(scorer=name)] or 0.0 for name in self.metrics.scorers},
             tags={tag: means[MetricKey(tag=tag)] or 0.0 for tag in self.metrics.tags},
-            metrics=views(self.tallied),
+            metrics=[each.view() for each in self.tallied],
+            confusion=self.metrics.confusion(state.candidate),
             instrument=self.instrument,
             epoch=1 + self.plan.epoch + sum(state.builds[model].moves for model in self._moving_models),
             builds=state.target_builds | state.builds_of(self.plan.candidate.judges),

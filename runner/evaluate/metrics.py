@@ -13,11 +13,12 @@ from runner.evaluate.scores import COST, LATENCY, TOKENS, Scores
 from runner.plan.model import Plan
 from runner.stats import changes
 from runner.stats.distributions import Floats, Ints, Mask
+from runner.stats.limits import NO_LIMITS, Limits
+from runner.stats.metrics import Gated, Part
 from runner.stats.tally import Tally
+from runner.suites.rules import class_name
 from runner.views.base import MetricKey, Unit
-from runner.views.results import Metric
-
-MEAN = MetricKey()
+from runner.views.results import Confusion, Metric
 
 
 class Subject(NamedTuple):
@@ -60,6 +61,26 @@ def _degraded(of: Subject) -> Tally:
     return Tally(after.n, (found == changes.DEGRADED) * float(len(after)), 0 * after.m2, after.errored)
 
 
+def _by_class(expected_counts: int, given_counts: int) -> Callable[[Subject], Tally]:
+    """The share that is right, where an output counts if it should name the class, or if it does."""
+
+    def tally(of: Subject) -> Tally:
+        classes, expected, given = of.scores.classified[str(of.key.scorer)]
+        is_it = np.array([*(class_name(name) == class_name(str(of.key.label)) for name in classes), False])
+        if not is_it.any():
+            return Tally.empty(len(of.cases))
+        right, counts = expected == given, expected_counts * is_it[expected] + given_counts * is_it[given]
+        # Recall rests on the class's own cases. Any case can add to what is wrongly given the class.
+        values = np.where((counts > 0) | bool(given_counts), 0.0, np.nan)
+        weights = _weights(of, values)
+        if weights @ counts:
+            share = np.average(right, weights=weights * counts)
+            values += share + counts * (right - share) / np.average(counts, weights=weights)
+        return of.scores.tally_of(values).take(of.cases)
+
+    return tally
+
+
 def _weights(of: Subject, values: Floats) -> Floats:
     """Of each draw, so that every case counts once however many draws it has."""
     case = of.scores.case
@@ -81,6 +102,9 @@ MEASURES = {
     "latency": Measure(_usage(LATENCY), "seconds", always=True),
     "latency_p95": Measure(_latency_p95, "seconds", always=True),
     "degraded": Measure(_degraded, "cases"),
+    "precision": Measure(_by_class(0, 1)),
+    "recall": Measure(_by_class(1, 0)),
+    "f1": Measure(_by_class(1, 1)),
 }
 
 
@@ -92,6 +116,7 @@ class Tallied(NamedTuple):
     candidate: Tally
     baseline: Tally
     comparable: bool  # False for latency that was not measured side by side
+    rule: Limits | None
 
     def view(self) -> Metric:
         after, before = self.candidate, self.baseline
@@ -102,6 +127,7 @@ class Tallied(NamedTuple):
             value=after.overall,
             baseline=before.overall,
             delta=float((after.mean - before.mean)[both].mean()) if both.any() else None,
+            rule=self.rule,
         )
 
 
@@ -121,23 +147,58 @@ class Metrics:
                 by_scorer[scorer.name].append([indices, [column] * len(indices)])
         self.scorers = {name: np.hstack(parts) for name, parts in by_scorer.items()}
         self.tags = {tag: np.array(indices) for tag, indices in sorted(by_tag.items())}
-        self.keys = [
-            MEAN,
+        # An older commit of the trusted branch may be from before what a rule names.
+        self._rules = {
+            key: its for key, its in plan.rules if self._covered(key)[0].size or not plan.on_trusted
+        }
+        self._keys = [
+            MetricKey(),
             *(MetricKey(scorer=name) for name in self.scorers),
             *(MetricKey(tag=tag) for tag in self.tags),
             *(MetricKey(name) for name, measure in MEASURES.items() if measure.always),
+            *self._rules,
         ]
 
     def tallied(self, scores: Scores, baseline: Scores | None = None) -> list[Tallied]:
-        paired = baseline and scores.side_by_side(baseline, self._cases)
+        paired = baseline and scores.side_by_side(baseline)
+        paired = paired if paired and paired[0].tally.drawn[self._cases].all() else None
         found = []
-        for key in self.keys:
+        for key in dict.fromkeys(self._keys):
             measure, (cases, columns) = MEASURES[key.measure], self._covered(key)
             timed = measure.unit == "seconds"
             after, before = paired if paired and timed else (scores, baseline)
             own = measure.tally(Subject(key, cases, columns, after, before))
             other = measure.tally(Subject(key, cases, columns, before, None)) if before else None
-            found.append(Tallied(key, cases, own, other or Tally.empty(len(own)), bool(paired) or not timed))
+            other = other or Tally.empty(len(own))
+            if own.n.any() or (key in self._rules and (baseline or measure.unit != "cases")):
+                found.append(Tallied(key, cases, own, other, bool(paired) or not timed, self._rules.get(key)))
+        return found
+
+    def gated(self, tallied: Iterable[Tallied]) -> list[Gated]:
+        """Those with a rule, and the scorers and tags, on the gate's cases."""
+        found = []
+        for each in tallied:
+            key = each.key
+            is_part = key.measure == "mean" and not (key.scorer and key.tag) and not self.is_the_mean(key)
+            part: Part | None = ("tag" if key.tag else "scorer") if is_part else None
+            if each.rule or part:
+                places = np.searchsorted(self._cases, each.cases)
+                baseline = each.baseline if each.comparable else Tally.empty(len(places))
+                found.append(Gated(key.name, places, each.candidate, baseline, each.rule or NO_LIMITS, part))
+        return found
+
+    def is_the_mean(self, key: MetricKey) -> bool:
+        """As the only scorer is, and a tag of every case."""
+        alone = key.measure == "mean" and (key.scorer is None or len(self.scorers) == 1)
+        return alone and len(self._covered(key)[0]) == len(self._cases)
+
+    def confusion(self, scores: Scores) -> list[Confusion]:
+        found = []
+        for scorer, (classes, expected, given) in scores.classified.items():
+            counts = np.zeros((len(classes), len(classes) + 1), dtype=np.int64)
+            counted = np.isin(scores.case, self._cases) & (expected >= 0)
+            np.add.at(counts, (expected[counted], given[counted]), 1)
+            found += [Confusion(scorer=scorer, classes=classes, counts=counts.tolist())] if classes else []
         return found
 
     def _covered(self, key: MetricKey) -> tuple[Ints, Ints | None]:
@@ -150,10 +211,5 @@ class Metrics:
         return cases[kept], columns[kept]
 
 
-def views(tallied: Iterable[Tallied]) -> list[Metric]:
-    """Those that have a value."""
-    return [each.view() for each in tallied if each.candidate.n.any()]
-
-
 def metrics_of(plan: Plan, cases: Mask, scores: Scores, baseline: Scores | None = None) -> list[Metric]:
-    return views(Metrics(plan, cases).tallied(scores, baseline))
+    return [each.view() for each in Metrics(plan, cases).tallied(scores, baseline)]

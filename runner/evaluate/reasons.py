@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from runner.evaluate import metric_reasons
 from runner.plan.model import Plan
 from runner.stats.estimate import Difference
 from runner.stats.gate import CRITICAL_MEAN, GateResult
 from runner.views.base import Verdict
-from runner.views.results import Changes, InstrumentChange
+from runner.views.results import Changes, InstrumentChange, Metric
 
 _MANY_CASES = 4
 _MANY_SHARE = 0.05
@@ -33,12 +34,15 @@ class Grounds:
     broken: Sequence[str]  # the cases that got worse, worst first
     scoring: InstrumentChange | None
     doubt: Explanation | None  # why it cannot pass, though nothing fails
+    metrics: Sequence[Metric]
 
 
 def explain(grounds: Grounds) -> Explanation:
     gate = grounds.gate
     if gate and gate.verdict == "fail":
-        return Explanation("fail", _failure(grounds, gate))
+        others = metric_reasons.failures(grounds.metrics, gate.metrics)
+        said = others if gate.cause == "metric" else f"{_failure(grounds, gate)} {others}"
+        return Explanation("fail", said.strip())
     if grounds.doubt:
         return grounds.doubt
     if gate is None:
@@ -79,6 +83,8 @@ def _failure(grounds: Grounds, gate: GateResult) -> str:
 
 def _undecided(grounds: Grounds, gate: GateResult) -> Explanation:
     plan, found = grounds.plan, gate.comparison
+    if gate.cause == "metric":
+        return Explanation("inconclusive", *metric_reasons.doubt(grounds.metrics, gate.metrics))
     if gate.cause == "threshold":
         return Explanation(
             "inconclusive",
@@ -108,6 +114,8 @@ def _no_failure(grounds: Grounds, gate: GateResult) -> str:
     compared, mean, threshold = grounds.compared, grounds.mean, grounds.plan.threshold
     if compared is None:
         alone = "There is no earlier commit with this suite to compare with."
+        if gate.cause == "metric":
+            return f"The score is {mean:.3f}, and the suite's rules hold. {alone}"
         if threshold is None:
             return f"The score is {mean:.3f}, and was not judged. {alone}"
         return f"The score of {mean:.3f} meets the required {threshold:g}. {alone}"
@@ -159,7 +167,7 @@ def _despite(grounds: Grounds, gate: GateResult) -> str:
         )
     if cases := gate.excused.critical:
         said += f" {_critical(grounds, cases)} scored under 0.5, as before this change."
-    return said
+    return said + metric_reasons.excuses(grounds.metrics, gate.excused.limits)
 
 
 def _critical(grounds: Grounds, indices: Sequence[int]) -> str:

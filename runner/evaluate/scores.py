@@ -1,9 +1,10 @@
 """One side's stored scores as arrays."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,14 @@ from runner.stats.distributions import Floats, Ints, Mask
 from runner.stats.tally import Tally
 
 COST, TOKENS, LATENCY = range(3)  # of the target, for one draw: dollars, tokens in and out, seconds
+
+
+class Classified(NamedTuple):
+    """A classifier's draws, each with its places among the classes."""
+
+    classes: list[str]
+    expected: Ints  # -1 where the case lacks the scorer
+    given: Ints  # one past the classes where the output names none
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,11 +42,14 @@ class Scores:
     job: Sequence[str]  # that made it
 
     models: frozenset[str]  # those that the draws called
+    classified: Mapping[str, Classified] = field(default_factory=dict)  # by scorer, where a rule needs it
 
     @cached_property
     def score(self) -> Floats:
         """Each draw's weighted mean. It is NaN if any of its scorers broke."""
-        return self._weighted(self.values)
+        weights = self.weights[self.case]
+        weighted: Floats = (self.values * weights).sum(axis=1) / weights.sum(axis=1)
+        return weighted
 
     @cached_property
     def tally(self) -> Tally:
@@ -49,9 +61,9 @@ class Scores:
         return Tally.joined([self.tally_of(column) for column in self.values.T])
 
     @cached_property
-    def lowest(self) -> Tally:
+    def lowest(self) -> "Scores":
         """With 0 for every score that a broken scorer left out."""
-        return self.tally_of(self._weighted(np.nan_to_num(self.values)))
+        return replace(self, values=np.nan_to_num(self.values))
 
     @property
     def unscored(self) -> Ints:
@@ -72,30 +84,28 @@ class Scores:
         return Tally(n, mean, m2, errored, np.bincount(self.case[~scored], minlength=cases))
 
     def used(self, column: int) -> Floats:
-        """Each draw's cost, tokens or latency. It is unknown of all if some answer's is."""
+        """Each draw's cost, tokens or latency. It is unknown of all if it is of a whole answered case."""
         values = self.usage[:, column]
         # An app can answer some cases without calling a model.
         free = ~self.errored & np.isnan(self.usage[:, [COST, TOKENS]]).all(axis=1)
         if column != LATENCY and not np.isnan(values).all():
             values = np.where(free, 0.0, values)
-        return np.full_like(values, np.nan) if np.isnan(values[~self.errored]).any() else values
+        known = np.isin(self.case[~self.errored], self.case[~np.isnan(values)]).all()
+        return values if known else np.full_like(values, np.nan)
 
-    def side_by_side(self, other: "Scores", cases: Ints) -> tuple["Scores", "Scores"] | None:
-        """Both, with only the draws that one job made of a case on both. None if one of `cases` has none."""
+    def side_by_side(self, other: "Scores") -> tuple["Scores", "Scores"]:
+        """Both, with the draws of each case that one job made on both, or all where `other` has none."""
         jobs = {job: number for number, job in enumerate({*self.job, *other.job})}
-        ids = [side.case << 32 | np.fromiter(map(jobs.get, side.job), np.int64) for side in (self, other)]
-        paired = np.isin(ids[0], ids[1])
-        alone = other.tally.drawn == 0
-        if not (np.isin(cases, self.case[paired]) | alone[cases]).all():
-            return None
-        return self._only(paired | alone[self.case]), other._only(np.isin(ids[1], ids[0]))
+        mine, theirs = (side.case << 32 | np.fromiter(map(jobs.get, side.job), int) for side in (self, other))
+        alone = other.tally.drawn[self.case] == 0
+        return self._only(np.isin(mine, theirs) | alone), other._only(np.isin(theirs, mine))
 
     def _only(self, draws: Mask) -> "Scores":
         if draws.all():
             return self
         names = ("case", "slot", "errored", "values", "usage")
         job = list(compress(self.job, draws.tolist()))
-        return replace(self, job=job, **{name: getattr(self, name)[draws] for name in names})
+        return replace(self, job=job, classified={}, **{name: getattr(self, name)[draws] for name in names})
 
     def shared_with(self, other: "Scores") -> Mask:
         """The cases where both sides have the very same draws."""
@@ -118,8 +128,3 @@ class Scores:
         table = np.full((len(self.rows), draws), np.nan)
         table[case[place >= 0], place[place >= 0]] = self.score[scored][place >= 0]
         return table
-
-    def _weighted(self, values: Floats) -> Floats:
-        weights = self.weights[self.case]
-        weighted: Floats = (values * weights).sum(axis=1) / weights.sum(axis=1)
-        return weighted

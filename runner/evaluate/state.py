@@ -1,5 +1,6 @@
 """What `advance` is given, and what it gives back."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -17,9 +18,11 @@ from runner.views.results import Result
 from runner.views.stored import Build, Outcome, ReferenceFigures, RunState, StoredVerdict, Summary
 
 MOST_UNSCORED = 0.02
+_DRAWS_A_TURN = 24
 
 # "retry" also redoes unscored draws, "probe" has one draw judged again, and "again" is a second opinion.
-Mode = Literal["score", "retry", "probe", "again"]
+# "fresh" counts only the job's own draws.
+Mode = Literal["score", "retry", "probe", "again", "fresh"]
 
 
 class NoResult(Exception):
@@ -36,6 +39,15 @@ class Need(NamedTuple):
     size: int  # draws that take work
     mode: Mode = "score"
     wave: int = 0  # a key's needs are met in this order
+
+
+def in_turns(needs: Sequence[Need], repeats: int) -> list[Need]:
+    """Sides take turns, so that they meet the same load and a broken one shows before much is spent."""
+    seen, cases, ordered = Counter[Role](), max(3, _DRAWS_A_TURN // repeats), []
+    for need in needs:
+        ordered.append(need._replace(wave=seen[need.side] // cases))
+        seen[need.side] += 1
+    return ordered
 
 
 class Conclusion(NamedTuple):
@@ -142,7 +154,29 @@ class State:
     @cached_property
     def missing(self) -> list[Need]:
         """What every kind of job needs first: its repeats of each case, with every draw scored."""
+        if (timed := self.timed).any() and not self.has_asked("fresh", CANDIDATE):
+            lacking = self.plan.repeats - self.candidate.tally.drawn - self.candidate.pending
+            if needs := self.side_by_side(lacking * timed):
+                return needs
         return self.needs(self.drawn_sides, self.plan.repeats)
+
+    @cached_property
+    def timed(self) -> Mask:
+        """The cases that a rule on latency needs drawn side by side."""
+        if self.plan.times_baseline and self.baseline and not self.problem(self.baseline):
+            return self.own_cases[self.baseline] & self.counted
+        return np.zeros_like(self.counted)
+
+    def side_by_side(self, more: Ints) -> list[Need]:
+        """So many more draws of each case, and for a timed one as many of the baseline, in turns."""
+        needs = []
+        for role, sizes in ((CANDIDATE, more), (self.baseline, more * self.timed)):
+            if role:
+                scores = self.scores[role]
+                own = np.bincount(scores.case[[job == self.job for job in scores.job]], minlength=len(more))
+                wants = np.minimum(own + sizes, self.plan.window)
+                needs += self.needs_of(role, wants - own, wants, "fresh")
+        return in_turns(needs, max(1, int(more.max())))
 
     @cached_property
     def target_builds(self) -> dict[str, str]:

@@ -1,14 +1,11 @@
 """A trial: each variant's figures beside the first's, and the cases worth reading."""
 
-from collections import Counter
-from collections.abc import Sequence
-
 import numpy as np
 
 from runner.evaluate import outcomes
 from runner.evaluate.metrics import metrics_of
 from runner.evaluate.scores import COST
-from runner.evaluate.state import Conclusion, Need, State
+from runner.evaluate.state import Conclusion, State
 from runner.plan.keys import instrument_of
 from runner.plan.model import CANDIDATE, Role
 from runner.stats.distributions import ROUNDING, Ints
@@ -17,17 +14,7 @@ from runner.stats.variants import difference, luck_of_best
 from runner.views.results import TrialResult, Variant
 from runner.views.stored import Summary
 
-_DRAWS_A_TURN = 48
 _OUTPUTS_SHOWN = 200
-
-
-def in_turns(needs: Sequence[Need], repeats: int) -> list[Need]:
-    """Variants take turns, so that they meet the same load and a broken one shows before much is spent."""
-    seen, cases, ordered = Counter[Role](), max(3, _DRAWS_A_TURN // repeats), []
-    for need in needs:
-        ordered.append(need._replace(wave=seen[need.side] // cases))
-        seen[need.side] += 1
-    return ordered
 
 
 def advance(state: State) -> Conclusion:

@@ -13,6 +13,7 @@ from runner.evaluate.evaluation import verdict_keys
 from runner.evaluate.floor import second_opinions
 from runner.evaluate.scores import Scores
 from runner.evaluate.state import History, OutputFacts, State, StoredFloor
+from runner.jobs.classes import with_classes
 from runner.ledger import builds, draws, jobs, results
 from runner.ledger.database import Transaction, chunks
 from runner.ledger.draws import MISSING, Window
@@ -63,6 +64,7 @@ def _state(tx: Transaction, job: StoredJob, plan: Plan, without: list[str], ledg
     if state.missing:
         return state
     scores = scores | read_sides(tx, plan, plan.sides.keys() & OLD_SCORERS, window, scores)
+    scores |= {role: with_classes(tx, plan, scores[role]) for role in (CANDIDATE, state.baseline) if role}
     history = _history(tx, job, state)
     old_scores = scores.get(OLD_ON_BASELINE)
     if not history.old_judges.items() <= pins.items():

@@ -69,6 +69,8 @@ def _prepare(service: Service, job_id: str, run: int) -> Write:
     size = sum(need.size for need in outcome)
     done = job.total if state.run.rounds else max(0, asked - size)
     work_asked = {f"{mode} {need.side}" for need in outcome for mode in (need.mode, "score")}
+    if outcome[0].mode == "fresh":  # it leaves other jobs' draws unscored
+        work_asked = {f"fresh {CANDIDATE}"}
     memory = state.run.model_copy(
         update={
             "rounds": state.run.rounds + 1,
@@ -115,7 +117,7 @@ def _batches(state: State, needs: Sequence[Need]) -> list[NewBatch]:
         body = {
             "mode": mode,
             "window": plan.window,
-            "own": plan.kind == "noise_floor",
+            "own": plan.kind == "noise_floor" or mode == "fresh",
             "without": state.without,
         }
         for index in range(count):

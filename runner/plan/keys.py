@@ -1,6 +1,7 @@
 """The keys of draws, scores, instruments and verdicts. Stored work hangs on them: never change them."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict
 from typing import Any
 
 import orjson
@@ -53,6 +54,10 @@ def verdict_key(
 ) -> str:
     """`builds` are the targets', and `pins` hold the judges'. The commit and the repeats are left out."""
     critical = sorted(case for case, info in plan.cases.items() if info.severity == "critical")
+    rules = {
+        key.name: {name: limit for name, limit in asdict(limits).items() if limit is not None}
+        for key, limits in plan.rules
+    }
     return key_of(
         "verdict",
         [plan.gated_keys(side) for side in sides],
@@ -61,6 +66,7 @@ def verdict_key(
         (plan.threshold, plan.tolerance, plan.max_repeats, critical, plan.exempt),
         plan.baseline_parts if OLD_ON_CANDIDATE in plan.sides else None,
         *([gap] if gap else []),
+        *([rules] if rules else []),
     )
 
 

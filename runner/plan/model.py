@@ -13,7 +13,8 @@ from cachetools import LRUCache, cached
 
 from runner.ledger import blobs
 from runner.ledger.database import Database
-from runner.views.base import Kind, Severity
+from runner.stats.limits import Limits
+from runner.views.base import Kind, MetricKey, Severity
 from runner.views.stored import ScorerInfo
 
 # A side's role. The names are stored. A trial's sides after the candidate are numbered instead.
@@ -90,10 +91,16 @@ class Plan:
     before_steps: bool = True  # its checks may meet stored outputs that lack tool calls or turns
     changed_in: str | None = None  # the trusted commit that changed the instrument since the parent
     variants: dict[Role, str] = field(default_factory=dict)  # the names of a trial's sides
+    rules: list[tuple[MetricKey, Limits]] = field(default_factory=list)  # one for each metric
 
     @property
     def window(self) -> int:
         return self.repeats if self.variants else max(WINDOW, self.repeats, self.max_repeats)
+
+    @property
+    def times_baseline(self) -> bool:
+        """Stored latency met another day's load, so a rule on it has both sides drawn side by side."""
+        return not self.exempt and any(key.measure.startswith("latency") for key, _ in self.rules)
 
     @property
     def candidate(self) -> Side:
@@ -134,5 +141,6 @@ def _parse(stored: dict[str, Any]) -> Plan:
         stored["sides"][name] = Side(**side)
     scorer_sets = stored.get("scorer_sets") or stored["panels"]  # its name in the first format
     stored["scorer_sets"] = [tuple(map(ScorerInfo._make, scorers)) for scorers in scorer_sets]
+    stored["rules"] = [(MetricKey(*key), Limits(**limits)) for key, limits in stored.get("rules", ())]
     stored["cases"] = {case: CaseInfo(*info) for case, info in stored["cases"].items()}
     return Plan(**{name: stored[name] for name in stored.keys() & Plan.__dataclass_fields__})

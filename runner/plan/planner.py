@@ -1,5 +1,6 @@
 """What planning any kind of job starts from: the commit's versions, its cases and its limits."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -16,11 +17,12 @@ from runner.plan.render import Renderer
 from runner.plan.timeouts import apply_timeouts
 from runner.plan.versions import Version
 from runner.service import Service
-from runner.suites.suite import Case
-from runner.views.base import Kind
+from runner.stats.limits import NO_LIMITS, Limits
+from runner.suites.suite import Case, GateRule
+from runner.views.base import Kind, MetricKey
 from runner.views.requests import SuiteAt
 from scorers.judges import INPUT_FIELDS
-from workers.providers.settings import NotSetUp, check_model
+from workers.providers.settings import NotSetUp, check_model, price_of
 
 DEFAULT_BUDGET_USD = 10.0
 _LABEL_LENGTH = 120
@@ -70,11 +72,13 @@ class Planner:
         """A plan with this candidate, under the trusted gate."""
         policy = self.revision.policy.suite
         severity = {case.id: case.severity for case in policy.cases}
+        # A commit can add a tag to a case, but cannot take the case out of a tag's comparison.
+        tags = {case.id: case.tags for case in policy.cases if kind == "evaluate"}
         quarantined = {entry.case for entry in policy.quarantine}
         infos = {
             case.id: CaseInfo(
                 label_of(case.fields),
-                tuple(case.tags),
+                tuple(dict.fromkeys((*case.tags, *tags.get(case.id, ())))),
                 severity.get(case.id, case.severity),
                 case.id in quarantined,
             )
@@ -93,6 +97,7 @@ class Planner:
             threshold=policy.gate.threshold,
             tolerance=policy.gate.tolerance,
             max_repeats=policy.gate.max_repeats,
+            rules=_by_metric(policy.gate.rules or ()) if kind == "evaluate" else [],
             on_trusted=self.revision.on_trusted,
             case_fields=self.renderer.keep_fields(cases),
         )
@@ -149,6 +154,19 @@ class Planner:
                         raise BadInput(str(error)) from None
                     else:
                         side.problem = side.problem or str(error)
+        for model in plan.candidate.models if any(key.measure == "cost" for key, _ in plan.rules) else ():
+            if price_of(self.service.providers, model) is None:
+                raise BadInput(
+                    f"{self.revision.path} has a rule on cost, but {model} has no known price. "
+                    "Set `prices` for its provider in the settings, or put the rule on `tokens`."
+                )
+
+
+def _by_metric(rules: Iterable[GateRule]) -> list[tuple[MetricKey, Limits]]:
+    found: dict[MetricKey, Limits] = {}
+    for rule in rules:
+        found[rule.key] = replace(found.get(rule.key, NO_LIMITS), **rule.limits)
+    return list(found.items())
 
 
 def label_of(fields: dict[str, Any]) -> str:

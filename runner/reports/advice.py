@@ -114,7 +114,10 @@ def _after_verdict(result: EvaluationResult, commands: Commands) -> Iterator[Ste
 def _to_unblock(result: EvaluationResult, commands: Commands) -> Iterator[Step]:
     again = "run this again" if commands.job.working_tree else "push again"
     tries = "This runs them on your working copy, and shows each output"
-    if result.verdict == "fail":
+    failed = {metric.unit for metric in result.metrics if metric.verdict == "fail"}
+    if failed and failed.isdisjoint({"score", "cases"}):
+        yield Step(f"Make the outputs {'faster' if 'seconds' in failed else 'cheaper'}, and {again}.")
+    elif result.verdict == "fail":
         yield Step(f"Fix the cases below, and {again}. {tries}:", commands.try_failed())
     elif result.advice:
         yield Step(result.advice)

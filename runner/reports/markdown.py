@@ -73,7 +73,11 @@ def _blocks(report: Report) -> Iterator[tuple[int, str]]:
         parts = [_table(section.table)] if section.table else []
         parts += [*map(_case, section.cases), *map(_sample, section.samples), *map(_inert, section.lines)]
         parts[0] = f"#### {section.title}\n\n{parts[0]}"
-        rank = _SUMMARY if section.key in ("scores", "instrument", "override", "alerts", "cost") else _DETAIL
+        rank = (
+            _SUMMARY
+            if section.key in ("scores", "metrics", "instrument", "override", "alerts", "cost")
+            else _DETAIL
+        )
         yield from ((rank, part) for part in parts)
     if report.overview:
         return

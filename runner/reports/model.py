@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from runner.reports import advice, sections, trials, wording
+from runner.reports import advice, metrics, sections, trials, wording
 from runner.reports.advice import Commands, Step
 from runner.reports.sections import Section
 from runner.reports.wording import count, dollars, score
@@ -139,6 +139,7 @@ def _sections(job: Job, diff: Diff | None) -> Iterator[Section]:
             }
             label = "Working tree" if job.working_tree else "This commit"
             yield sections.scores(result, label, against, [*sections.gate_lines(result)])
+            yield from metrics.sections(result)
             yield sections.instrument(result.instrument_change)
             yield sections.override(result)
             yield _worst(job, diff)
@@ -148,16 +149,17 @@ def _sections(job: Job, diff: Diff | None) -> Iterator[Section]:
             yield sections.scores(result, "Noise floor", {"Reference": result.reference})
             yield sections.sensitivity(result)
             yield sections.unstable(result)
+            yield from metrics.sections(result)
         case RescoreResult():
             yield sections.scores(result, "New scoring set-up", {})
             yield sections.instrument(result.instrument_change)
             yield _worst(job, diff)
+            yield from metrics.sections(result)
         case CalibrationResult():
             yield sections.calibration(result)
         case TrialResult():
             yield from trials.sections(job, result)
     if isinstance(result, EvaluationResult | FloorResult | RescoreResult):
-        yield sections.breakdown(result)
         yield sections.quarantine(result.quarantine)
 
 

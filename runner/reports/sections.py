@@ -66,7 +66,7 @@ class Section:
     samples: Sequence[Sample] = ()
 
 
-def _listing(
+def listing(
     key: str, title: str, table: Table, total: int = 0, lines: Sequence[str] = (), shown: int = ROWS_SHOWN
 ) -> Section:
     """A section whose table is cut to its first rows, and says so."""
@@ -188,13 +188,7 @@ def earlier_verdicts(result: EvaluationResult) -> Section:
         for each in reversed(result.earlier_verdicts)
     ]
     table = Table(["Commit", "Verdict", "Mean", "Difference", "When"], rows, figures=(2, 3))
-    return _listing("earlier", "Earlier verdicts of this pull request", table)
-
-
-def breakdown(result: Measured) -> Section:
-    rows = [["scorer", name, score(mean)] for name, mean in result.scorers.items() if len(result.scorers) > 1]
-    rows += [["tag", name, score(mean)] for name, mean in sorted(result.tags.items(), key=lambda tag: tag[1])]
-    return _listing("breakdown", "Means by scorer and tag", Table(["By", "Name", "Mean"], rows, figures=(2,)))
+    return listing("earlier", "Earlier verdicts of this pull request", table)
 
 
 def quarantine(entries: Sequence[Quarantined]) -> Section:
@@ -209,7 +203,7 @@ def quarantine(entries: Sequence[Quarantined]) -> Section:
         for each in sorted(entries, key=lambda each: each.review_by)
     ]
     table = Table(["Case", "Mean", "Owner", "Review by", "Reason"], rows, figures=(1,), of_cases=True)
-    return _listing("quarantine", "Quarantined cases, which do not count", table)
+    return listing("quarantine", "Quarantined cases, which do not count", table)
 
 
 def alerts(result: FloorResult) -> Section:
@@ -223,14 +217,14 @@ def sensitivity(result: FloorResult) -> Section:
     rows = [[f"{tolerance:g}", f"{cases:,}"] for tolerance, cases in result.cases_for_tolerance.items()]
     table = Table(["To catch a drop of", "Cases needed"], rows, figures=(0, 1))
     lines = [can_miss(result.detectable_drop)] if result.detectable_drop else []
-    return _listing("detectable", "What this suite can detect", table, lines=lines)
+    return listing("detectable", "What this suite can detect", table, lines=lines)
 
 
 def unstable(result: FloorResult) -> Section:
     header = ["Case", "Mean", "Share of noise", "Cause", "Input"]
     rows = [_unstable_row(each) for each in result.unstable]
     table = Table(header, rows, figures=(1, 2), of_cases=True)
-    return _listing(
+    return listing(
         "unstable", "Unstable cases", table, result.unstable_cases, [_cause(result)], UNSTABLE_SHOWN
     )
 

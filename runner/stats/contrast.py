@@ -54,6 +54,9 @@ class Contrast:
 
     noise: Noise
     drop: float
+    differing: int  # cases
+    gains: float  # the sums of the squares of their changes, each way
+    losses: float
     largest_change: float  # of one case's score, either way
     candidate_variance: float  # what each side's repeat noise adds to the drop's variance
     baseline_variance: float
@@ -73,7 +76,8 @@ class Contrast:
         variances, cumulants = pooled_noise(candidate, baseline)
         pooled = float(variances.sum())
         own, other = _variance(candidate, baseline, drops), _variance(baseline, candidate, drops)
-        reshuffle = max(2 * _balanced_gains(drops) - own - other, 0.0)
+        gains, losses = (float(part @ part) for part in (np.minimum(drops, 0.0), np.maximum(drops, 0.0)))
+        reshuffle = max(2 * _balanced_gains(gains, losses) - own - other, 0.0)
         # From the baseline alone, so that a noisy candidate cannot widen its own tolerance.
         repeat = float(case_variances(baseline, None).sum()) if baseline.n.max() > 1 else other
         common = common_variance(floor) * (len(drops) / cases) ** 2
@@ -82,6 +86,9 @@ class Contrast:
         return cls(
             noise=Noise(cases, repeat / cases, reshuffle / cases, common),
             drop=float(drops.sum()) / cases,
+            differing=len(drops),
+            gains=gains,
+            losses=losses,
             largest_change=float(np.abs(drops).max()),
             candidate_variance=own / cases**2,
             baseline_variance=other / cases**2,
@@ -115,6 +122,12 @@ class Contrast:
         # Where scores are graded or averaged over scorers, a case flips by less than a whole point.
         return sqrt(by_repeats + (reshuffled + unseen * self.largest_change**2) / self.noise.cases**2)
 
+    def reshuffling_outside(self, part: "Contrast") -> float:
+        """An average other case's variance from it. What moved only one way there is a real change."""
+        whole, own = ((c.candidate_variance + c.baseline_variance) * c.noise.cases**2 for c in (self, part))
+        both_ways = 2 * min(self.gains - part.gains, self.losses - part.losses)
+        return max(both_ways - (whole - own), 0.0) / (self.differing - part.differing)
+
     def evidence_against(self, drop: float) -> float:
         """Standard errors of repeat noise by which the observed drop falls short of `drop`."""
         gap = drop - self.drop
@@ -144,9 +157,8 @@ class Contrast:
         return _complete(self.noise, variance, self.candidate_repeats, self.baseline_repeats)
 
 
-def _balanced_gains(drops: Floats) -> float:
+def _balanced_gains(gains: float, losses: float) -> float:
     """The sum of squared gains, which a real drop cannot inflate, less what must be a real improvement."""
-    gains, losses = (float(part @ part) for part in (np.minimum(drops, 0.0), np.maximum(drops, 0.0)))
     improved = gains - losses > CLEAR_IMPROVEMENT * sqrt(gains + losses)
     return losses if improved else gains
 

@@ -3,7 +3,7 @@
 `decide` keeps no state: call it, draw what it asks for, and call it again.
 """
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -35,7 +35,7 @@ class Failures:
     threshold: bool = False
     critical: Sequence[int] = ()  # the cases' indices
     metric_drops: Mapping[str, float] = field(default_factory=dict)
-    limits: Collection[str] = ()  # the metrics that were beyond one
+    limits: Sequence[str] = ()  # the metrics that were beyond one
 
 
 NO_FAILURES = Failures()
@@ -120,14 +120,15 @@ def decide(
     more_candidate, more_baseline = cases.more_candidate, cases.more_baseline
     if finding.verdict is None:
         wanted = np.maximum(comparison.repeats * differs, threshold.repeats * ~shared)
-        on_both = comparison.repeats * differs
+        more_candidate = np.maximum(more_candidate, wanted - candidate.drawn)
+        on_both = comparison.repeats * differs - baseline.drawn
         for metric in metrics:
             if repeats := max((each.repeats for each in judged[metric.name]), default=0):
-                its = metric.cases[~shared[metric.cases] & (metric.candidate.n > 0)]
-                wanted[its] = np.maximum(wanted[its], repeats)
-                on_both[its] = np.maximum(on_both[its], repeats * compared[its])
-        more_candidate = np.maximum(more_candidate, wanted - candidate.drawn)
-        more_baseline = np.maximum(more_baseline, on_both * baseline_can_draw - baseline.drawn)
+                own = ~shared[metric.cases] & (metric.candidate.n > 0)
+                np.maximum.at(more_candidate, metric.cases, own * (repeats - metric.candidate.drawn))
+                own &= metric.baseline.n > 0
+                np.maximum.at(on_both, metric.cases, own * (repeats - metric.baseline.drawn))
+        more_baseline = np.maximum(more_baseline, on_both * baseline_can_draw)
     elif more_candidate.any() or more_baseline.any():
         finding = Finding(None, "more_draws")
     drops = [contrast.drop] if contrast and comparison.verdict == "fail" else []

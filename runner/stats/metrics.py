@@ -2,35 +2,25 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from math import sqrt
+from math import hypot, sqrt
 from statistics import NormalDist
 from typing import Literal
 
 from runner.stats import sequential
-from runner.stats.contrast import UNSEEN_FLIPS, Contrast
+from runner.stats.contrast import MOST_RESHUFFLING, UNSEEN_FLIPS, Contrast
 from runner.stats.distributions import ROUNDING, Z95, Z95_ONE_SIDED, Ints, Mask
-from runner.stats.sequential import FAIL_LINE, Finding, Rule, Tolerance
+from runner.stats.limits import NO_LIMITS, Limits
+from runner.stats.sequential import FAIL_LINE, Finding, Rule
 from runner.stats.tally import Tally, case_variances
 
 # The share of harmless edits that all comparisons with no rule may fail, split evenly (Bonferroni).
 FALSE_COLLAPSES = 0.003
 LEAST_CASES = 3  # fewer could never be beyond noise, so they take no part of that share
-# A small tag's own gains say little of its reshuffling, so the suite's counts as this many more cases.
+# A small tag's own gains say little of its reshuffling, so the other cases' counts as this many more.
 SUITE_WEIGHT = 60
 CASES_PER_UNSEEN_FLIP = 8
 
-
-@dataclass(frozen=True, slots=True)
-class Limits:
-    """What the rules ask of one metric."""
-
-    min: float | None = None
-    max: float | None = None
-    tolerance: Tolerance = None
-    max_increase: float | None = None  # a share of the baseline's value
-
-
-NO_LIMITS = Limits()
+Part = Literal["scorer", "tag"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +32,7 @@ class Gated:
     candidate: Tally
     baseline: Tally
     limits: Limits = NO_LIMITS
-    part: Literal["scorer", "tag"] | None = None  # a part of the mean, which must not collapse
+    part: Part | None = None  # a part of the mean, which must not collapse
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,10 +89,10 @@ class MetricGate:
         """Whether it fell by `line` standard errors of both noises."""
         lost = float((metric.baseline.mean - metric.candidate.mean)[differs].sum())
         if lost > ROUNDING and len(metric.cases) >= LEAST_CASES:
-            own, cases = Contrast.between(metric.candidate, metric.baseline, differs, None), differs.sum()
-            reshuffled = own.noise.reshuffle * own.noise.cases
-            if metric.part == "tag" and self.whole:
-                rate = self.whole.noise.reshuffle * self.whole.noise.cases / (~self.shared).sum()
+            own = Contrast.between(metric.candidate, metric.baseline, differs, None)
+            cases, reshuffled = own.differing, own.noise.reshuffle * own.noise.cases
+            if metric.part == "tag" and self.whole and self.whole.differing > cases:
+                rate = self.whole.reshuffling_outside(own)
                 reshuffled = cases * (reshuffled + SUITE_WEIGHT * rate) / (cases + SUITE_WEIGHT)
             unseen = min(max(cases / CASES_PER_UNSEEN_FLIP, 1), UNSEEN_FLIPS)
             least = max(line * own.both_noises(reshuffled, unseen), self.tolerance - ROUNDING)
@@ -118,10 +108,16 @@ class MetricGate:
         if room >= -ROUNDING:
             own = ~self.shared[metric.cases]
             return self._met(metric, cause, own, room, _stderr(candidate, own) / len(candidate))
-        if self.may_excuse and (before := baseline.overall) is not None and sign * (before - limit) > ROUNDING:
-            # McNemar's statistic, which allows for both noises.
-            worse = sign * (candidate.mean - baseline.mean)[baseline.n > 0]
-            if worse.sum() <= Z95 * sqrt(worse @ worse) + ROUNDING:
+        if (
+            self.may_excuse
+            and (before := baseline.overall) is not None
+            and sign * (before - limit) > ROUNDING
+        ):
+            compared = baseline.n > 0
+            worse = sign * (candidate.mean - baseline.mean)[compared]
+            # McNemar's statistic allows for both noises, and a large change is never put down to reshuffling.
+            large = max(MOST_RESHUFFLING * before * len(worse), FAIL_LINE * _noise(metric, compared))
+            if worse.sum() <= min(Z95 * sqrt(worse @ worse), large) + ROUNDING:
                 return Finding("pass", "excused")
         return Finding("fail", cause)
 
@@ -129,7 +125,7 @@ class MetricGate:
         candidate, baseline = metric.candidate, metric.baseline
         increase = float((candidate.mean - baseline.mean)[differs].sum())
         room = share * float(baseline.mean.sum()) - increase
-        stderr = sqrt(_stderr(candidate, differs) ** 2 + _stderr(baseline, differs) ** 2)
+        stderr = _noise(metric, differs)
         if room >= -ROUNDING:
             return self._met(metric, "max_increase", differs, room, stderr)
         if increase > FAIL_LINE * stderr:
@@ -156,6 +152,10 @@ class MetricGate:
     def _drawn(self, metric: Gated, differs: Mask) -> tuple[int, int | None]:
         before = int(metric.baseline.drawn[differs].min()) if self.baseline_can_draw else None
         return int(metric.candidate.drawn[differs].min()), before
+
+
+def _noise(metric: Gated, cases: Mask) -> float:
+    return hypot(_stderr(metric.candidate, cases), _stderr(metric.baseline, cases))
 
 
 def _stderr(tally: Tally, cases: Mask) -> float:

@@ -27,7 +27,17 @@ from runner.suites.documents import (
 )
 from runner.suites.places import Place
 from runner.suites.quarantine import load_quarantine
-from runner.suites.suite import DEFAULT_PATH, Case, Gate, QuarantinedCase, Suite, SuiteFile, SuiteMissing
+from runner.suites.rules import check_rules, gate_data
+from runner.suites.suite import (
+    DEFAULT_PATH,
+    Case,
+    Gate,
+    GateRule,
+    QuarantinedCase,
+    Suite,
+    SuiteFile,
+    SuiteMissing,
+)
 from runner.suites.tables import CaseRow
 from runner.suites.templates import TemplateProblem, renderer
 from scorers.base import Scorer
@@ -57,6 +67,10 @@ def load_suite(tree: Tree, path: str = DEFAULT_PATH) -> Suite:
     _check_cases(document["cases"], cases, scorers)
     _check_templates(reader, document, target, scorers, cases)
     quarantine_path, quarantine = _quarantine(tree, folder, document["quarantine"], cases)
+    if settings.gate and settings.gate.rules:
+        left_out = {entry.case for entry in quarantine}
+        gated = [case for case in cases if case.id not in left_out]
+        check_rules(document["gate"]["rules"], settings.gate.rules, scorers, gated)
     every_scorer = [*scorers, *(scorer for case in cases for scorer in case.scorers)]
     scorer_files = reader.scorer_files | _modules(tree, folder, every_scorer)
     target_files = reader.target_files | _modules(tree, folder, [target]) | _arguments(folder, target)
@@ -92,7 +106,9 @@ def _settings(document: Place) -> SuiteFile:
     # Large sections are checked by their own readers, and need no copy here.
     values = {key: None if key == "cases" else as_data(value) for key, value in document.value.items()}
     values["name"] = as_words(document["name"].value)
-    with document.checking([*SuiteFile.model_fields, *Gate.model_fields]):
+    values["gate"] = gate_data(document["gate"].value)
+    rule_keys = [field.alias or name for name, field in GateRule.model_fields.items()]
+    with document.checking([*SuiteFile.model_fields, *Gate.model_fields, *rule_keys]):
         settings = SuiteFile.model_validate(values)
     if not is_encoding(settings.encoding):
         raise document["encoding"].problem("not a known encoding; examples are utf-8, utf-16 and cp1252")

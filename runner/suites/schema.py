@@ -27,7 +27,7 @@ def suite_schema() -> dict[str, Any]:
     suite = definitions.pop("SuiteFile")
     for name, definition in definitions.items():
         options = definition.get("properties", {})
-        for option in options.keys() - {"type"} if name != "Gate" else ():
+        for option in options.keys() - {"type"} if not name.startswith("Gate") else ():
             options[option] = _or_file(options[option])
     definitions |= {
         "File": _FILE,

@@ -8,12 +8,14 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, field_validator
 
 from runner.errors import BadInput
+from runner.views.base import MetricKey
 from scorers.base import Scorer
 from workers.targets.base import TargetSpec
 
 DEFAULT_PATH = "fairdraw.yaml"
 MAX_CASES = 200_000
 MAX_REPEATS = 100
+MAX_RULES = 500
 
 Severity = Literal["critical", "high", "normal", "low"]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=2000)]
@@ -28,6 +30,47 @@ class _Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False, defer_build=True)
 
 
+BY_CLASS = ("precision", "recall", "f1")
+# What a rule can ask of each metric.
+LIMITS = {
+    **dict.fromkeys(("mean", *BY_CLASS), ("min", "max", "tolerance")),
+    **dict.fromkeys(("cost", "tokens", "latency", "latency_p95"), ("max", "max_increase")),
+    "degraded": ("max",),
+}
+
+
+class GateRule(_Section):
+    metric: str = Field(
+        default="mean", description="What is measured.", json_schema_extra={"enum": [*LIMITS]}
+    )
+    scorer: Name | None = Field(default=None, description="Only this scorer's scores.")
+    tag: Name | None = Field(default=None, description="Only the cases with this tag.")
+    label: Name | None = Field(default=None, alias="class", description="For precision, recall and f1.")
+    min: float | None = Field(default=None, ge=0, description="A value under this fails.")
+    max: float | None = Field(default=None, ge=0, description="A value over this fails.")
+    tolerance: Annotated[float, Field(gt=0)] | Literal["auto"] | None = Field(
+        default=None, description="The drop from the baseline that must be caught."
+    )
+    max_increase: float | None = Field(
+        default=None, ge=0, description="The rise allowed, as a share of the baseline's value: 0.25 is 25%."
+    )
+
+    @field_validator("metric")
+    @classmethod
+    def _know_metric(cls, name: str) -> str:
+        if name not in LIMITS:
+            raise ValueError(f"{name[:40]!r} is not one of {', '.join(LIMITS)}")
+        return name
+
+    @property
+    def key(self) -> MetricKey:
+        return MetricKey(self.metric, self.scorer, self.tag, self.label)
+
+    @property
+    def limits(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"metric", "scorer", "tag", "label"}, exclude_none=True)
+
+
 class Gate(_Section):
     threshold: float | None = Field(default=None, ge=0, le=1, description="A mean under this fails.")
     tolerance: Annotated[float, Field(gt=0, le=1)] | Literal["auto"] | None = Field(
@@ -40,6 +83,7 @@ class Gate(_Section):
     baseline: Name | None = Field(
         default=None, description="Compare with the latest release tag that fits this pattern, such as v*."
     )
+    rules: list[GateRule] | None = Field(default=None, max_length=MAX_RULES, description="All must hold.")
 
 
 class QuarantinedCase(_Section):

@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from runner.stats.limits import Limits
 from runner.views.base import Interval, Unit, Verdict, View
 
 
@@ -84,6 +85,15 @@ class Metric(View):
     baseline: float | None = None
     delta: float | None = Field(None, description="Null for latency that was not measured side by side")
     verdict: Verdict | None = Field(None, description="Null for a figure that does not gate")
+    rule: Limits | None = None
+
+
+class Confusion(View):
+    scorer: str
+    classes: list[str]
+    counts: list[list[int]] = Field(
+        description="Of outputs: a row for each expected class, a column for each given one, and one for none"
+    )
 
 
 class Measured(View):
@@ -100,6 +110,7 @@ class Measured(View):
     scorers: dict[str, float]
     tags: dict[str, float]
     metrics: list[Metric] = Field([], description="The mean, every scorer and tag, cost, tokens and latency")
+    confusion: list[Confusion] = Field([], description="For each scorer that a rule on a class names")
     instrument: Instrument
     epoch: int
     builds: dict[str, str] = Field(description="The model names that replies reported")

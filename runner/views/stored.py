@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from runner.stats.contrast import Noise
 from runner.stats.sequential import Tolerance
 from runner.stats.tally import Floor
-from runner.views.base import Change, Severity
+from runner.views.base import Change, Severity, Verdict
 from runner.views.results import Decided
 
 
@@ -52,6 +52,9 @@ class StoredVerdict(_Record):
     drop: float | None = None
     under_threshold: bool = False
     failed_critical: list[str] = []
+    metrics: dict[str, Verdict] = {}
+    metric_drops: dict[str, float] = {}  # of those that failed by a drop
+    beyond_limit: list[str] = []  # those that failed a rule's limit
     tolerance: float | None = None
     detectable_drop: float | None = None
     threshold_in_noise: bool = False

@@ -73,6 +73,7 @@ def test_a_full_suite_at_a_commit(tmp_path):
         "tolerance": "auto",
         "max_repeats": 24,
         "baseline": "v*",
+        "rules": None,
     }
     assert (suite.target.system, suite.target.params) == (
         "Be brief.\n",
