@@ -1,6 +1,6 @@
 """What all scorers share. A scorer that is bound to one case is called a check."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, cached_property
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
@@ -23,6 +23,9 @@ class Calls(Protocol):
     """The calls that a worker makes for a scorer. Each raises Unscorable if this one request is refused."""
 
     async def ask(self, model: str, messages: list[dict[str, Any]], params: dict[str, Any]) -> str | None: ...
+
+    async def files(self, names: Sequence[str]) -> dict[str, str]:
+        """The data URL of each of a case's files."""
 
     async def embed(self, model: str, texts: list[str]) -> list[list[float]]: ...
 

@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Field, JsonValue
 
 from scorers.base import Calls, Scorer
+from scorers.files import as_parts, named_in
 from scorers.judge_reply import read_grade
 from scorers.options import ModelName, Template, Texts, as_text, filled_text, listed
 from scorers.output import HardFailure, Output, Score, Unscorable
@@ -57,7 +58,9 @@ class BaseJudge(Scorer):
         by_name = {name.lower(): value for name, value in fields.items()}
         for name in INPUT_FIELDS:
             if by_name.get(name) not in (None, ""):
-                return {"input": as_text(by_name[name])}
+                asked = as_text(by_name[name])
+                files = [file for file in named_in(dict(sorted(fields.items()))) if file not in asked]
+                return {"input": "\n".join([asked, *files])}
         # Sorted, so that moving a column keeps the stored scores.
         return {
             "input": as_text({name: value for name, value in sorted(fields.items()) if value is not None})
@@ -77,13 +80,15 @@ class BaseJudge(Scorer):
         mark = sha256(graded.encode()).hexdigest()[:12]
         material = "".join([f"<{tag}-{mark}>\n{text}\n</{tag}-{mark}>\n" for tag, text in sections.items()])
         prompt = PROMPT.format(rubric=rubric, material=material)
-        grades = [await self._grade(prompt, graded, mark, calls) for _ in range(self.samples)]
+        names = named_in(self.identity())  # and none that the output names
+        urls = await calls.files(names) if names else {}
+        grades = [await self._grade(prompt, urls, graded, mark, calls) for _ in range(self.samples)]
         mean = sum(grade.value or 0.0 for grade in grades) / len(grades)
         return Score(mean, min(grades, key=lambda grade: abs((grade.value or 0.0) - mean)).reason)
 
-    async def _grade(self, prompt: str, graded: str, mark: str, calls: Calls) -> Score:
+    async def _grade(self, prompt: str, urls: dict[str, str], graded: str, mark: str, calls: Calls) -> Score:
         for attempt in range(ATTEMPTS):
-            content = prompt + REMINDER.format(mark=mark) if attempt else prompt
+            content = as_parts(prompt + REMINDER.format(mark=mark) if attempt else prompt, urls)
             reply = await calls.ask(self.model, [{"role": "user", "content": content}], dict(self.params))
             try:
                 return read_grade(reply, graded, worst=float(self.negate))

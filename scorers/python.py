@@ -8,6 +8,7 @@ from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
 from scorers.base import Calls, Scorer, UserFunction
+from scorers.files import named_in, with_urls
 from scorers.options import as_text
 from scorers.output import Output, Score
 
@@ -34,7 +35,9 @@ class PythonScorer(Scorer):
     async def score_async(self, output: Output, calls: Calls) -> Score:
         given = {field.name: getattr(output, field.name) for field in dataclass_fields(output)}
         function = UserFunction(self.function, self.snapshot, self.setup, self.timeout)
-        returned = await calls.run_function(function, [given, self.case])
+        names = named_in(self.case)
+        case = with_urls(self.case, await calls.files(names)) if names else self.case
+        returned = await calls.run_function(function, [given, case])
         grade = returned if isinstance(returned, dict) and "score" in returned else {"score": returned}
         reason = grade.get("reason")
         return Score(grade["score"], None if reason is None else as_text(reason))

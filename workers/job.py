@@ -13,6 +13,7 @@ from pathlib import Path
 
 from workers.budget import Budget, Grant, Spend
 from workers.errors import Halt
+from workers.files import Files
 from workers.ledger import BatchWrites, JobSpec, JobWrites, Lease, Ledger, LedgerDown, Task
 from workers.providers.client import ModelClient
 from workers.providers.pool import Providers
@@ -66,7 +67,11 @@ class JobRunner:
             data_dir=worker.data_dir,
             repo=spec.repo,
         )
-        self._executor = Executor(spec, context, self, partial(self._ask, worker.ledger.samples, spec))
+        samples, files = (
+            partial(self._ask, worker.ledger.samples, spec),
+            partial(self._ask, worker.ledger.file),
+        )
+        self._executor = Executor(spec, context, self, samples, Files(files))
         self._concurrency = max(worker.providers.concurrency_for(spec.models), _LEAST_CONCURRENCY)
         self._batches: dict[str, OpenBatch] = {}
         self._waiting: deque[tuple[OpenBatch, Task]] = deque()

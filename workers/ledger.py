@@ -150,4 +150,7 @@ class Ledger(Protocol):
     def drop_side(self, spec: JobSpec, side: str, halt: Halt) -> None:
         """Go on without new work for this side."""
 
+    def file(self, digest: str) -> bytes:
+        """A case's image or PDF."""
+
     def files(self, snapshot: str) -> Iterator[SourceFile]: ...

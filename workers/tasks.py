@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Hashable
+from collections.abc import Awaitable, Callable, Coroutine, Hashable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
@@ -16,11 +16,13 @@ from scorers.python import PythonScorer
 from scorers.run import score_now, score_with
 from workers.budget import NANO
 from workers.errors import CaseFailed, Halt
+from workers.files import Files, with_files
 from workers.ledger import Batch, BatchWrites, DrawRow, JobSpec, ScoreRow, Task
 from workers.outages import Attempt, CallResult, Controls, OutageDetector, TaskPool, any_works
 from workers.providers.reply import Reply
 from workers.redaction import redact
 from workers.targets.base import Code, Drawn, Request, Target, TargetContext
+from workers.targets.conversation import converse
 from workers.targets.registry import target_for
 
 T = TypeVar("T")
@@ -57,7 +59,9 @@ class Executor:
         context: TargetContext,
         pool: TaskPool,
         samples: Callable[[str], Awaitable[list[Task]]],
+        files: Files,
     ) -> None:
+        self.files = files
         self.caller = context.caller
         self.builds: dict[str, str] = {}  # reported since the last write
         self.usual_length = 1  # of recent outputs
@@ -123,8 +127,12 @@ class Executor:
 
     async def _try_draw(self, side: str, request: Request) -> CallResult[Drawn | CaseFailed]:
         target = self._targets.get(side) or await self._open_target(side)
+        if "files" in request:
+            request = with_files(request, await self.files.urls(request["files"]))
         try:
-            drawn = await target.draw(request)
+            drawn = await (
+                converse(target, self.caller, request) if "user" in request else target.draw(request)
+            )
         except CaseFailed as failure:
             return CallResult(failure, str(failure))
         return CallResult(drawn, "the output was empty" if _is_blank(drawn.output) else None)
@@ -259,6 +267,9 @@ class _ScorerCalls:
         self.replies.append(reply.raw)
         self._note(model, reply)
         return reply.text
+
+    async def files(self, names: Sequence[str]) -> dict[str, str]:
+        return await self.executor.files.urls(names)
 
     async def embed(self, model: str, texts: list[str]) -> list[list[float]]:
         vectors, reply = await self._call(self.executor.caller.embed(model, texts), to_provider=True)

@@ -236,6 +236,11 @@ class WorkLedger:
             if jobs.update_active(tx, spec.job, spec.run, memory=run.model_dump_json()):
                 batches.discard(tx, spec.job, side)
 
+    @_patiently()
+    def file(self, digest: str) -> bytes:
+        with self._db.read() as tx:
+            return blobs.get(tx, digest)
+
     def files(self, snapshot: str) -> Iterator[SourceFile]:
         with _patiently():
             yield from blobs.files(self._db, snapshot)

@@ -109,6 +109,16 @@ def get(tx: Transaction, name: str) -> bytes:
     return zlib.decompress(body)
 
 
+def put_missing(
+    db: Database, wanted: set[str], read: Callable[[set[str]], Iterable[tuple[str, bytes]]]
+) -> None:
+    """`read` gives the contents of the digests that are not stored yet."""
+    with db.write() as tx:
+        mark_used(tx, wanted)
+        stored = tx.values(blobs.c.id, tx.among(blobs.c.id, wanted))
+    _put(db, read(wanted - stored))
+
+
 def put_snapshot(
     db: Database,
     name: str,
@@ -119,11 +129,7 @@ def put_snapshot(
     with db.read() as tx:
         if tx.count(blobs.c.id == name, _just_used(tx, blobs.c.id)):
             return
-    wanted = {entry[2] for entry in entries}
-    with db.write() as tx:
-        mark_used(tx, wanted)
-        stored = tx.values(blobs.c.id, tx.among(blobs.c.id, wanted))
-    _put(db, read(wanted - stored))
+    put_missing(db, {entry[2] for entry in entries}, read)
     _put(db, [(name, orjson.dumps(entries, default=tuple))])
 
 

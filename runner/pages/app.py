@@ -16,7 +16,7 @@ from runner.errors import BadInput, FairdrawError, Forbidden, TooLarge, Unauthor
 from runner.ledger import tokens
 from runner.pages import content, forms
 from runner.pages.address import Address, url
-from runner.pages.render import Page, headers, render
+from runner.pages.render import File, Page, headers, render
 from runner.service import Service
 from runner.views.tokens import Principal
 
@@ -85,6 +85,8 @@ class _Pages:
                 page = Page.of_error(str(error), error.status)
             if isinstance(page, str):
                 return _redirect(page)
+            if isinstance(page, File):
+                return web.Response(body=page.content, headers=page.headers())
             return _response(render(page, None if self._local else call.caller, here), page.status)
 
         try:

@@ -18,22 +18,25 @@ from runner.api.models import (
     Position,
     RepoQuery,
     SuiteQuery,
+    Text,
     Wait,
 )
 from runner.api.routes import VIEWER, route_of
-from runner.errors import BadInput, Conflict
+from runner.errors import BadInput, Conflict, NotFound
+from runner.ledger import blobs
 from runner.pages import forms, history
 from runner.pages.address import Address, Slice, url
 from runner.pages.differences import marked
-from runner.pages.render import Page
+from runner.pages.render import File, Page
 from runner.reports import sections, steps
 from runner.reports.model import build_report, diff_filter
 from runner.reports.wording import is_expected, shown_output
 from runner.views.jobs import CaseDiff, CaseSide, Diff, DrawView, Job
+from scorers import files
 
 M = TypeVar("M", bound=BaseModel)
 R = TypeVar("R", bound=BaseModel)
-Build = Callable[[Call, Address], Page | str]  # a page, or the address to go on to
+Build = Callable[[Call, Address], Page | File | str]  # or the address to go on to
 
 CASES_SHOWN = 25
 JOBS_SHOWN = 25
@@ -45,6 +48,10 @@ class _CasePageQuery(CaseQuery):
 
     before: Position = 0
     after: Position = 0
+
+
+class _FileQuery(CaseQuery):
+    file: Text
 
 
 def _ask(call: Call, handler: Callable[[Call, M], R], query: M) -> R:
@@ -116,11 +123,22 @@ def case(call: Call, here: Address) -> Page:
         "outputs": marked([shown_output(side.draw) for side in drawn]),
         "requests": marked(list(dict.fromkeys(requests))),
         "steps": steps,
+        "files": files,
         "marked": marked,
         "outline": _outline,
         "page_size": CASES_SHOWN,
     }
     return Page("case.html", {**_about(call, job), **values})
+
+
+def case_file(call: Call, here: Address) -> File:
+    """Only a file of the case, so that it is shown to those who may see the job."""
+    query = here.parsed(_FileQuery)
+    detail = _ask(call, handlers.case, query)
+    if query.file not in files.named_in([detail.fields, detail.request_before, detail.request_after]):
+        raise NotFound("the case has no such file")
+    with call.service.db.read() as tx:
+        return File(blobs.get(tx, files.digest_of(query.file)), files.media_type(query.file))
 
 
 def suite(call: Call, here: Address) -> Page:
@@ -192,5 +210,6 @@ PAGES: dict[str, Build] = {
     "/chosen": choose,
     "/jobs/{id}": job,
     "/jobs/{id}/case": case,
+    "/jobs/{id}/file": case_file,
     "/suite": suite,
 }

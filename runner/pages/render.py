@@ -34,13 +34,31 @@ class Page:
         return cls("error.html", {"title": title, "message": message, "advice": advice}, status)
 
 
+@dataclass(frozen=True, slots=True)
+class File:
+    """A picture or a PDF from a commit. Nothing in it may run as a part of this site."""
+
+    content: bytes
+    media_type: str
+
+    def headers(self) -> dict[str, str]:
+        download = {"Content-Disposition": 'attachment; filename="document.pdf"'}
+        return {
+            **headers(),
+            **({} if self.media_type.startswith("image/") else download),
+            "Content-Type": self.media_type,
+            "Content-Security-Policy": "default-src 'none'; sandbox",
+            "Cross-Origin-Resource-Policy": "same-origin",
+        }
+
+
 def render(page: Page, caller: Principal | None = None, here: Address | None = None) -> str:
     return _environment().get_template(page.template).render(page.values, signed_in=caller, here=here)
 
 
 @cache
 def headers() -> dict[str, str]:
-    policy = _environment().globals["policy"]
+    policy = str(_environment().globals["policy"]).replace("img-src", "img-src 'self'")
     script = f"script-src {html.source_hash(_script())}; connect-src 'self'"
     return {
         "Content-Security-Policy": f"{policy}; {script}; form-action 'self'; frame-ancestors 'none'",

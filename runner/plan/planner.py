@@ -21,6 +21,7 @@ from runner.stats.limits import NO_LIMITS, Limits
 from runner.suites.suite import Case, GateRule
 from runner.views.base import Kind, MetricKey
 from runner.views.requests import SuiteAt
+from scorers.files import in_words
 from scorers.judges import INPUT_FIELDS
 from workers.providers.settings import NotSetUp, check_model, price_of
 
@@ -141,9 +142,8 @@ class Planner:
     def check_models(self, plan: Plan, *, calls: bool = True) -> None:
         """Refuse what the candidate cannot call. Any other side then falls back on its stored draws."""
         for role, side in plan.sides.items():
-            for model in (
-                side.judges if role in OLD_SCORERS or not plan.repeats else side.models + side.judges
-            ):
+            drawing = side.models + ([user["model"]] if (user := side.target.get("user")) else [])
+            for model in side.judges if role in OLD_SCORERS or not plan.repeats else drawing + side.judges:
                 try:
                     check_model(self.service.providers, model)
                 except ValueError as error:
@@ -175,5 +175,5 @@ def label_of(fields: dict[str, Any]) -> str:
     value = next(named, None) or next((value for name, value in fields.items() if name != "id"), "")
     if isinstance(value, list) and value and isinstance(value[-1], dict):
         value = value[-1].get("content", value)
-    text = value if isinstance(value, str) else to_json(value)
+    text = in_words(value if isinstance(value, str) else to_json(value))
     return storable(" ".join(text[:_LABEL_LENGTH].split()) + "…" * (len(text) > _LABEL_LENGTH))

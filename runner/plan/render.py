@@ -15,8 +15,11 @@ from runner.suites.suite import Case
 from runner.suites.templates import renderer
 from runner.views.stored import ScorerInfo
 from scorers.base import Scorer
+from scorers.files import digest_of, named_in
 from scorers.python import PythonScorer
 from workers.targets.base import Render
+from workers.targets.conversation import request_of
+from workers.targets.registry import target_for
 from workers.targets.settings import Access
 
 MOST_RENDERED = 1 << 30
@@ -37,6 +40,7 @@ class Renderer:
         self._folder = suite.rpartition("/")[0]
         self._scorer_sets: dict[ScorerSet, int] = {}
         self._constant: dict[int, tuple[Scorer, str]] = {}
+        self._files: dict[str, str] = {}  # digest -> name
         self._snapshots: set[str] = set()
         self._fields: bytes | None = None
         self._size = 0
@@ -77,6 +81,9 @@ class Renderer:
 
     def against(self, version: Version, candidate: Side, cases: Sequence[Case]) -> Side:
         """Another commit's target, measured with the candidate's instrument."""
+        if version.target.user and (user := target_for(candidate.target).user):
+            # An easier user would flatter the commit, so both sides meet the same one.
+            version = replace(version, target=version.target.model_copy(update={"user": user}))
         target, models = version.stored_target, version.target.models()
         side = replace(candidate, sha=version.sha, target=target, snapshot=version.snapshot, models=models)
         side.folder = None if version.folder == self._folder or not version.snapshot else version.folder
@@ -113,12 +120,19 @@ class Renderer:
 
     def keep_fields(self, cases: Iterable[Case]) -> str:
         """The name that `store` gives the cases' fields."""
-        self._fields = to_json({case.id: case.fields for case in cases}).encode()
+        text = to_json({case.id: case.fields for case in cases})
+        try:
+            self._note_files(text)
+        except ValueError as error:
+            raise BadInput(f"{self._suite}: {error}") from None
+        self._fields = text.encode()
         return blobs.digest(self._fields)
 
     def store(self, db: Database, kept: Iterable[str] = ()) -> None:
         """`kept` are the keys whose outputs retention must leave alone."""
         self.versions.store(db, self._snapshots)
+        if files := self._files:
+            blobs.put_missing(db, set(files), lambda new: ((it, self.versions.read(files[it])) for it in new))
         blobs.put_requests(db, self._repo, self._suite, self.requests, set(kept))
         blobs.put_checks(db, self.checks)
         if self._fields:
@@ -126,12 +140,20 @@ class Renderer:
 
     def _counted(self, rendered: Mapping[str, Any]) -> str:
         text = to_json(rendered)
+        self._note_files(text)
         self._size += len(text)
         if self._size > MOST_RENDERED:
             raise TooLarge(
                 f"{self._suite}: once rendered, it exceeds {MOST_RENDERED >> 20} MB. Split the suite."
             )
         return text
+
+    def _note_files(self, text: str) -> None:
+        """The ledger holds other repositories' files too, so a name that no case brought is refused."""
+        for name in named_in(text):
+            if name not in self.versions.attached:
+                raise ValueError(f"{name} is none of the files that the suite's cases name as {{file: path}}")
+            self._files[digest_of(name)] = name
 
     def _older_request(self, version: Version, case: Case) -> str:
         fields = case.fields
@@ -141,7 +163,9 @@ class Renderer:
         return self._request(version, case.id, renderer(fields), fields)
 
     def _request(self, version: Version, case: str, render: Render, fields: Mapping[str, Any]) -> str:
-        request = version.target.request(render, fields)
+        request = request_of(version.target, render, fields)
+        if self.versions.attached and (files := named_in(request)):
+            request["files"] = files
         version.target.check_allowed(self._access, request)
         folder = self._folder if version.folder is None else version.folder
         environment = self._environment if version.target.runs_code else ()

@@ -8,6 +8,7 @@ from typing import Any
 
 import orjson
 
+from runner.errors import BadInput
 from runner.git import sources
 from runner.git.trees import Tree
 from runner.ledger import blobs
@@ -16,6 +17,7 @@ from runner.plan.commits import SuiteInTree
 from runner.plan.keys import parts_of
 from runner.suites.suite import Case
 from scorers.base import Scorer
+from scorers.files import digest_of
 from scorers.python import PythonScorer
 from workers.targets.base import SourceFile, TargetSpec
 from workers.targets.registry import target_for
@@ -69,6 +71,7 @@ class Versions:
     """Makes versions, and remembers the source files that they need."""
 
     def __init__(self, candidate: SuiteInTree) -> None:
+        self.attached: dict[str, tuple[Tree, str]] = {}  # where each of the cases' files is
         self._candidate = candidate
         self._snapshots: dict[str, tuple[Tree, sources.Snapshot]] = {}
         self._functions: dict[tuple[str | None, ...], str] = {}
@@ -83,6 +86,7 @@ class Versions:
         )
 
     def pinned(self, loaded: SuiteInTree, cases: Sequence[Case]) -> list[Case]:
+        self.attached |= {name: (loaded.tree, path) for path, name in loaded.suite.files.items()}
         return [
             replace(case, scorers=self._pin(loaded, case.scorers)) if case.scorers else case for case in cases
         ]
@@ -92,6 +96,13 @@ class Versions:
         for name in self._snapshots.keys() & set(wanted):
             tree, snapshot = self._snapshots[name]
             blobs.put_snapshot(db, name, snapshot.entries, partial(_contents, tree, snapshot))
+
+    def read(self, name: str) -> bytes:
+        """A case's image or PDF."""
+        tree, path = self.attached[name]
+        if blobs.digest(data := tree.read(path)) != digest_of(name):
+            raise BadInput(f"{path} changed while it was being read. Run again.")
+        return data
 
     def paths(self, name: str) -> list[str]:
         return [path for path, _, _ in self._snapshots[name][1].entries]

@@ -19,6 +19,8 @@ from runner.service import Service
 from runner.views.requests import JobRequest
 from runner.views.stored import GateSize
 from runner.views.suites import Estimate
+from scorers.files import as_parts, named_in
+from workers.files import data_url, with_files
 from workers.providers.protocols import schema_note, worst_case
 from workers.providers.settings import price_of
 
@@ -87,15 +89,26 @@ def check_suite(service: Service, request: JobRequest, *, admin: bool) -> Estima
 
 def _calls(planner: Planner, row: Row) -> list[tuple[str, dict[str, Any]]]:
     """The model calls of one draw. A judge's prompt is stood in for by its options."""
+
+    def urls(value: object) -> dict[str, str]:
+        return {name: data_url(name, planner.renderer.versions.read(name)) for name in named_in(value)}
+
     request = orjson.loads(planner.renderer.requests[row.key][1])
-    calls = [(request["model"], request)] * (1 + len(request.get("turns", ()))) if "model" in request else []
+    request, user = with_files(request, urls(request)), request.get("user")
+    turns = user["max_turns"] if user else 1 + len(request.get("turns", ()))
+    calls = [(request["model"], request)] * turns if "model" in request else []
+    if user:
+        calls += [(user["model"], _asking(user["goal"], user))] * turns
     for key in row.checks:
         text = planner.renderer.checks[key][1]
         check = orjson.loads(text)
         if "model" in check:
-            body = {"messages": [{"role": "user", "content": text}], "params": check.get("params", {})}
-            calls += [(check["model"], body)] * check.get("samples", 1)
+            calls += [(check["model"], _asking(as_parts(text, urls(text)), check))] * check.get("samples", 1)
     return calls
+
+
+def _asking(content: object, options: dict[str, Any]) -> dict[str, Any]:
+    return {"messages": [{"role": "user", "content": content}], "params": options.get("params", {})}
 
 
 def _unpriced(service: Service, model: str) -> str:

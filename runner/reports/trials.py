@@ -20,6 +20,7 @@ from runner.reports.wording import (
 )
 from runner.views.jobs import CaseOutputs, DrawView, Job
 from runner.views.results import TrialResult, Variant
+from scorers.files import in_words
 
 _DISAGREEMENTS_PRINTED = 3
 _GIVEN_LENGTH = 2000
@@ -107,7 +108,7 @@ def _given(case: CaseOutputs) -> list[tuple[str, str]]:
         if _text(value) not in expected.values():
             expected[f"for {scorer}"] = _text(value)
     return [
-        (label, clip(f"{name}: {text}" if len(found) > 1 else text, _GIVEN_LENGTH))
+        (label, clip(in_words(f"{name}: {text}" if len(found) > 1 else text), _GIVEN_LENGTH))
         for label, found in (("Input", inputs), ("Expected", expected))
         for name, text in found.items()
     ]

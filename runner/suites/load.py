@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import orjson
@@ -13,6 +14,7 @@ from runner.errors import BadInput
 from runner.git import paths
 from runner.git.sources import module_file
 from runner.git.trees import MAX_FILE_BYTES, Tree
+from runner.suites.attachments import attach_files
 from runner.suites.cases import build_cases, read_rows, yaml_row
 from runner.suites.documents import (
     LinedList,
@@ -43,6 +45,7 @@ from runner.suites.templates import TemplateProblem, renderer
 from scorers.base import Scorer
 from scorers.registry import scorer_for
 from workers.targets.base import Render, TargetSpec
+from workers.targets.conversation import request_of
 from workers.targets.registry import target_for
 
 _SHEET = re.compile(r"(?<=\.xlsx)#", re.IGNORECASE)
@@ -65,6 +68,7 @@ def load_suite(tree: Tree, path: str = DEFAULT_PATH) -> Suite:
     files = _CaseFiles(tree, folder, settings.encoding)
     cases = build_cases(files.rows_of(document["cases"]), reader.own_scorers)
     _check_cases(document["cases"], cases, scorers)
+    attached = attach_files(tree, folder, cases)
     _check_templates(reader, document, target, scorers, cases)
     quarantine_path, quarantine = _quarantine(tree, folder, document["quarantine"], cases)
     if settings.gate and settings.gate.rules:
@@ -86,7 +90,8 @@ def load_suite(tree: Tree, path: str = DEFAULT_PATH) -> Suite:
         budget_usd=settings.budget_usd,
         quarantine=quarantine,
         quarantine_path=quarantine_path,
-        own_files={path, quarantine_path or path, *files.read, *(scorer_files - target_files)},
+        own_files={path, quarantine_path or path, *files.read, *attached, *(scorer_files - target_files)},
+        files=attached,
     )
 
 
@@ -179,7 +184,10 @@ def _check_templates(
     reader: "_SpecReader", document: Place, target: TargetSpec, scorers: list[Scorer], cases: list[Case]
 ) -> None:
     """A template that fails on every case is at fault itself. A fault of some cases is reported at theirs."""
-    for key, uses in (("target", [target.request]), ("scorers", [scorer.bind for scorer in scorers])):
+    for key, uses in (
+        ("target", [partial(request_of, target)]),
+        ("scorers", [scorer.bind for scorer in scorers]),
+    ):
         for use in uses:
             if not (problem := _fault_on_every_case(use, cases)):
                 continue

@@ -145,6 +145,7 @@ class Suite:
     quarantine: list[QuarantinedCase]
     quarantine_path: str | None
     own_files: set[str]
+    files: dict[str, str]  # the cases' images and PDFs: the name of each path's content
 
     @property
     def source_globs(self) -> list[str]:

@@ -58,7 +58,7 @@ def chat_completion(answer: Answer) -> dict[str, Any]:
     if answer.tool_calls:
         message["tool_calls"] = [
             {
-                "id": f"call_{place}",
+                "id": call.get("id", f"call_{place}"),
                 "type": "function",
                 "function": {"name": call["name"], "arguments": json.dumps(call["arguments"])},
             }
@@ -84,7 +84,12 @@ def anthropic_message(answer: Answer) -> dict[str, Any]:
     stops = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool_use"}
     blocks: list[dict[str, Any]] = [{"type": "text", "text": answer.text}] if answer.text else []
     blocks += [
-        {"type": "tool_use", "id": f"toolu_{place}", "name": call["name"], "input": call["arguments"]}
+        {
+            "type": "tool_use",
+            "id": call.get("id", f"toolu_{place}"),
+            "name": call["name"],
+            "input": call["arguments"],
+        }
         for place, call in enumerate(answer.tool_calls)
     ]
     return {
@@ -116,7 +121,7 @@ def response(answer):
     calls = [
         {
             "type": "function_call",
-            "call_id": f"call_{n}",
+            "call_id": c.get("id", f"call_{n}"),
             "name": c["name"],
             "arguments": json.dumps(c["arguments"]),
         }

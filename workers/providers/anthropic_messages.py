@@ -62,14 +62,20 @@ def _turn(message: Mapping[str, Any]) -> dict[str, Any]:
 def _blocks(content: str | list[Any]) -> list[Any]:
     if isinstance(content, str):
         return [{"type": "text", "text": content}] if content else []
-    return [_image(part["image_url"]["url"]) if part["type"] == "image_url" else part for part in content]
+    return [_block(part) for part in content]
 
 
-def _image(url: str) -> dict[str, Any]:
+def _block(part: Any) -> Any:
+    if part["type"] == "image_url":
+        return _file("image", part["image_url"]["url"])
+    return _file("document", part["file"]["file_data"]) if part["type"] == "file" else part
+
+
+def _file(kind: str, url: str) -> dict[str, Any]:
     if not url.startswith("data:"):
-        return {"type": "image", "source": {"type": "url", "url": url}}
+        return {"type": kind, "source": {"type": "url", "url": url}}
     media_type, _, data = url.removeprefix("data:").partition(";base64,")
-    return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}
+    return {"type": kind, "source": {"type": "base64", "media_type": media_type, "data": data}}
 
 
 def _tool(tool: Mapping[str, Any]) -> dict[str, Any]:

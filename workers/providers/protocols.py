@@ -8,7 +8,7 @@ from typing import Any, Literal
 import orjson
 
 from workers.errors import CaseFailed
-from workers.providers import anthropic_messages, openai_chat, responses, schemas
+from workers.providers import anthropic_messages, inline_files, openai_chat, responses, schemas
 from workers.providers.prices import Usage
 from workers.providers.reply import MALFORMED, Reply, load, string
 from workers.providers.settings import ProviderSettings, price_of
@@ -47,8 +47,6 @@ _RESERVED = frozenset(
 # Tokens that a server adds around the prompt: its chat template, and its instructions for tools.
 _TEMPLATE_TOKENS = 64
 _TOOL_TOKENS = 600
-_LINKED_TOKENS = 50_000  # an address or id is short, and its picture or file can cost this many
-_LINK = re.compile(rb'"(?:image_url|file_url|file_id)":|"type":"(?:url|item_reference)"')
 # Tools that the provider runs itself, whose results join the prompt.
 _HOSTED_TOOL = re.compile(
     rb'"type":"(?:web_search|web_fetch|file_search|x_search|code_interpreter|code_exec|mcp)'
@@ -115,6 +113,7 @@ class ModelRequest:
     body: dict[str, Any]
     headers: Mapping[str, str] | None = None  # the app's own
     history: int = 0  # tokens of earlier turns, which the provider has stored and adds to the prompt
+    size: int = 0  # once it is encoded: its bytes, with each file as long as the text that it costs like
     token_refused: bool = False  # at the last attempt
 
     @property
@@ -145,11 +144,10 @@ class ModelRequest:
         if self.endpoint in UNBILLED:
             return payload, Usage(0, 0)
         answers = max(_positive(body.get("n")), _positive(body.get("best_of")), 1)
-        # No token is shorter than a byte.
-        most = Usage(len(payload) + _TEMPLATE_TOKENS + self.history, 0)
+        tokens, self.size = inline_files.measure(payload)
+        most = Usage(tokens + _TEMPLATE_TOKENS + self.history, 0)
         if self.generates:
             most.output = ((cap or self.own_cap) + provider.uncapped_tokens) * answers
-        most.input += _LINKED_TOKENS * len(_LINK.findall(payload))
         if "tools" in body:
             most.input += _TOOL_TOKENS
             if _HOSTED_TOOL.search(payload):

@@ -66,7 +66,7 @@ def _part(part: Any, role: str) -> Any:
     if part["type"] == "image_url":
         image = part["image_url"]
         return {"type": "input_image", "image_url": image["url"], "detail": image.get("detail", "auto")}
-    return part
+    return {"type": "input_file", **part["file"]} if part["type"] == "file" else part
 
 
 def read(document: Any) -> Reply:

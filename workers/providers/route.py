@@ -182,7 +182,7 @@ class ModelRoute:
         reserved, likely = max(self._price.ceiling(attempt.most), self._least_reservation), 0
         await budget.reserve(reserved)
         try:
-            permit = await limiter.acquire(self.job_calls, len(attempt.payload))
+            permit = await limiter.acquire(self.job_calls, request.size)
             try:
                 if budget.closed:
                     raise budget.closed
@@ -293,7 +293,7 @@ class ModelRoute:
 
 
 def _guess(attempt: _Attempt, output_tokens: int) -> Usage:
-    return Usage(len(attempt.payload) // _BYTES_PER_TOKEN, output_tokens)
+    return Usage(attempt.request.size // _BYTES_PER_TOKEN, output_tokens)
 
 
 def _kind(request: Mapping[str, Any]) -> str:

@@ -54,14 +54,14 @@ def _items(message: Mapping[str, Any], role: str = "assistant") -> Iterator[Item
     kind, role = message.get("type") or "message", message.get("role") or role
     call_id = str(next(filter(None, map(message.get, ("tool_call_id", "tool_use_id", "call_id", "id"))), ""))
     if role in ("tool", "function") or kind.endswith(("tool_result", "_call_output")):
-        yield Item("result", "tool", _text(message.get("content", message.get("output"))), call_id)
+        yield Item("result", "tool", text_of(message.get("content", message.get("output"))), call_id)
     elif kind.endswith(("tool_use", "_call")):
         yield _call({"name": kind.removesuffix("_call"), **message}, call_id)
         if message.get("output") is not None:  # the provider ran the tool itself
-            yield Item("result", "tool", _text(message["output"]), call_id)
+            yield Item("result", "tool", text_of(message["output"]), call_id)
     elif kind == "message":
         parts = listed(message.get("content") or message.get("refusal") or [])
-        if text := _text([part for part in parts if not _is_tool(part)]):
+        if text := text_of([part for part in parts if not _is_tool(part)]):
             yield Item("message", str(role), text)
         for part in filter(_is_tool, parts):
             yield from _items(part, role)
@@ -80,10 +80,10 @@ def _call(call: Mapping[str, Any], call_id: str) -> Item:
     return Item("call", str(call["name"]), parse_arguments(arguments), call_id)
 
 
-def _text(content: Any) -> str:
+def text_of(content: Any) -> str:
     """Pictures and files are only named, and thinking is left out."""
     if isinstance(content, list):
-        return "\n".join(filter(None, map(_text, content)))
+        return "\n".join(filter(None, map(text_of, content)))
     if not isinstance(content, dict) or "type" not in content:
         return "" if content is None else as_text(content)
     text = content.get("text", content.get("refusal"))
@@ -96,7 +96,7 @@ def _joined_chunks(events: list[Any]) -> dict[str, Any]:
     latest: dict[Any, dict[str, Any]] = {}
     for choice in (choice for event in events for choice in event.get("choices") or ()):
         delta = {} if choice.get("index") else choice.get("delta") or {}
-        texts.append(_text(delta.get("content") or delta.get("refusal")))
+        texts.append(text_of(delta.get("content") or delta.get("refusal")))
         older = [{"function": delta["function_call"]}] if delta.get("function_call") else []
         for piece in delta.get("tool_calls") or older:
             tool, call = piece.get("function") or piece.get("custom") or {}, latest.get(piece.get("index"))

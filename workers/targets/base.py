@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from scorers.options import ModelName
 from scorers.output import Output
 from workers.redaction import redact
 from workers.targets.settings import Access
@@ -88,14 +89,28 @@ class Target(Protocol):
         """Raises `CaseFailed` or `Halt`."""
 
 
+class SimulatedUser(BaseModel):
+    """A model that talks to the target until it has reached its goal."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
+
+    model: ModelName
+    goal: str = Field(min_length=1, description="Who the user is, and what they want.")
+    opening: str | None = Field(None, description="The first message. Default: the case's `message`, if any.")
+    max_turns: int = Field(5, ge=1, le=50, description="The most replies of the target.")
+    params: dict[str, Any] = Field({}, description="Sent to the user's model as they are.")
+
+
 class TargetSpec(BaseModel):
     """The `target` of a suite. Its fields are its options."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
+    model_config = SimulatedUser.model_config
 
     kind: ClassVar[str]  # the key that selects this class
     runs_code: ClassVar[bool] = False
     uses_sources: ClassVar[bool] = False
+
+    user: SimulatedUser | None = None
 
     @property
     def sources(self) -> list[str] | None:

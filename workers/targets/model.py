@@ -8,12 +8,15 @@ from typing import TYPE_CHECKING, Any
 import orjson
 from pydantic import Field
 
+from scorers.files import named_in
 from scorers.options import ModelName
 from scorers.output import Output
 from workers.budget import NANO
 from workers.providers.reply import Reply
+from workers.providers.transcript import text_of
 from workers.targets.base import Drawn, Render, Request, Target, TargetContext, TargetSpec
-from workers.targets.outputs import CallTotals, as_text
+from workers.targets.outputs import as_text
+from workers.targets.turns import joined, said, turn_of
 
 if TYPE_CHECKING:
     from workers.providers.client import ModelClient
@@ -52,6 +55,9 @@ class ModelSpec(TargetSpec):
             request["schema"] = schema
         if self.turns and (turns := _parsed(render(self.turns), list, "turns")):
             request["turns"] = [_turn(turn) for turn in turns]
+        for message in messages + request.get("turns", []):
+            if message["role"] != "user" and named_in(message.get("content")):
+                raise ValueError(f"a file can stand only in a user's message, not in a {message['role']}'s")
         return request
 
     @asynccontextmanager
@@ -128,22 +134,17 @@ class _Model:
         reply = await self.caller.chat(model, chat)
         if turns:
             return await self._converse(model, chat, reply, turns)
-        return Drawn(_output(reply), reply.raw, {model: reply.build} if reply.build else {})
+        return _drawn(model, reply)
 
     async def _converse(self, model: str, chat: Request, first: Reply, turns: list[Message]) -> Drawn:
-        replies = [first]
+        replies, earlier = [first], []
         for turn in turns:
-            if said := _continuation(replies[-1], turn):
-                chat = {**chat, "messages": chat["messages"] + said}
+            if more := _continuation(replies[-1], turn):
+                chat = {**chat, "messages": chat["messages"] + more}
+                earlier.append(turn_of(replies[-1].text, replies[-1].tool_calls))
+                earlier.append({"role": turn["role"], "content": text_of(turn["content"])})
                 replies.append(await self.caller.chat(model, chat))
-        totals = CallTotals()
-        for reply in replies:
-            totals.add(model, reply)
-        output = _output(replies[-1])
-        output.tool_calls = [call for reply in replies for call in reply.tool_calls]
-        output.latency = totals.latency
-        totals.apply(output)
-        return Drawn(output, b"[%b]" % b",".join(reply.raw for reply in replies), totals.builds)
+        return joined([_drawn(model, reply) for reply in replies], earlier)
 
 
 def _continuation(reply: Reply, turn: Message) -> list[Message]:
@@ -153,13 +154,11 @@ def _continuation(reply: Reply, turn: Message) -> list[Message]:
         return results and [reply.message, *results]
     if reply.text and not reply.tool_calls:
         return [reply.message, turn]
-    # Providers refuse an unanswered tool call and an empty message, so both go back as text.
-    text = reply.text or (as_text(reply.tool_calls) if reply.tool_calls else "(no reply)")
-    return [{"role": "assistant", "content": text}, turn]
+    return [{"role": "assistant", "content": said(reply.text, reply.tool_calls)}, turn]
 
 
-def _output(reply: Reply) -> Output:
-    return Output(
+def _drawn(model: str, reply: Reply) -> Drawn:
+    output = Output(
         text=reply.text,
         tool_calls=reply.tool_calls,
         finish_reason=reply.finish_reason,
@@ -169,3 +168,4 @@ def _output(reply: Reply) -> Output:
         latency=reply.latency,
         cost_usd=None if reply.cost is None else reply.cost / NANO,
     )
+    return Drawn(output, reply.raw, {model: reply.build} if reply.build else {})
