@@ -219,7 +219,7 @@ class Starter:
 
     def __init__(self, program: Program, *, fork: bool) -> None:
         self.guarded: list[Guarded] = []
-        self._program, self._fork = program, fork
+        self._program, self.forks = program, fork
         self._parent = Child(program, self._start_parent)
         self._control: socket.socket | None = None
         self._turn = asyncio.Lock()
@@ -228,16 +228,16 @@ class Starter:
 
     async def start(self) -> Process:
         async with self._turn:
-            if self._fork and self._program.gateway.untraced:
-                self._fork, self._obstacle = False, "makes a model client that bypasses Python's sockets"
-            if not self._fork:
+            if self.forks and self._program.gateway.untraced:
+                self.forks, self._obstacle = False, "makes a model client that bypasses Python's sockets"
+            if not self.forks:
                 return self._start_afresh()
             parent = self._parent.process
             if not (parent and parent.usable):
                 obstacle, parent = (await self._parent.ask(FORK)).value, self._parent.process
                 assert parent
                 if obstacle:
-                    self._fork, self._obstacle = False, self._program.workspace.tidy(str(obstacle))
+                    self.forks, self._obstacle = False, self._program.workspace.tidy(str(obstacle))
                     return parent
             assert self._control
             self._address += 1

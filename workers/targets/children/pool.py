@@ -132,7 +132,7 @@ class Pool:
                 continue
             wanted, least = min(2 * size, self._asking), self._limit.least
             if size < least:
-                wanted = min(wanted, least)
+                wanted = min(self._asking if self._starter.forks else wanted, least)  # forks are cheap
             elif not await asyncio.to_thread(_has_room, self._starter.guarded, size, wanted):
                 await asyncio.sleep(pause)
                 pause = min(1.3 * pause, _LONGEST_PAUSE)  # a look at large processes is costly
