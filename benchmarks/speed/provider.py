@@ -14,13 +14,17 @@ LATENCY = float(sys.argv[1])
 ANSWER = "Yes, we will refund it. " + "The parcel was held at the depot, and we are sorry about that. " * int(
     sys.argv[2]
 )
-GRADE = orjson.dumps({"reasoning": "It is polite, and it answers the question.", "score": 1}).decode()
+REASON = "It is polite, and it answers the question."
+GRADES = {
+    "judge": orjson.dumps({"reasoning": REASON, "score": 1}).decode(),
+    "geval": orjson.dumps({"reason": REASON, "score": 10}).decode(),  # as DeepEval asks for it
+}
 serials = itertools.count()
 
 
 def reply(request):
     model = orjson.loads(request)["model"]
-    message = {"role": "assistant", "content": GRADE if model == "judge" else f"{ANSWER}{next(serials)}"}
+    message = {"role": "assistant", "content": GRADES.get(model) or f"{ANSWER}{next(serials)}"}
     choice = {"index": 0, "finish_reason": "stop", "message": message}
     usage = {"prompt_tokens": 150, "completion_tokens": 150, "total_tokens": 300}
     body = orjson.dumps(
