@@ -1,6 +1,7 @@
 """A gate that cannot be re-rolled or loosened."""
 
 import random
+from functools import cache
 
 import pytest
 
@@ -12,9 +13,9 @@ QUARANTINE = "- {case: c0, owner: ada, reason: flips, review_by: 2020-01-01}\n"
 
 
 def noisy(seed=0):
-    """Cases from the twentieth on are coin flips."""
-    coin = random.Random(seed)
-    return lambda call: coin.choice(["right", "wrong"]) if number(call) >= 20 else steered(call)
+    """Cases from the twentieth on are coin flips, whatever the order in which they are asked."""
+    coin = cache(lambda prompt: random.Random(f"{seed} {prompt}"))
+    return lambda call: coin(call.prompt).choice(["right", "wrong"]) if number(call) >= 20 else steered(call)
 
 
 def test_a_drop_fails_and_the_diff_shows_it(app):

@@ -1,6 +1,7 @@
 """A bad moment never becomes a score, and a failure that belongs to a case or a commit always does."""
 
 import asyncio
+import math
 import random
 import time
 import uuid
@@ -33,8 +34,8 @@ def refusal():
     return Status(400, {"error": {"message": f"No (request {uuid.uuid4()})"}})
 
 
-def spell(app, fault, *, start, calls=None, seconds=None, model="small", otherwise=steered):
-    """From the model's call number `start`, so many calls or seconds get the fault."""
+def spell(app, fault, *, start, calls=math.inf, seconds=1, model="small", otherwise=steered):
+    """From the model's call number `start`, so many calls or seconds get the fault, whichever is less."""
     began = []
 
     def answer(call):
@@ -42,7 +43,7 @@ def spell(app, fault, *, start, calls=None, seconds=None, model="small", otherwi
         if call.model != model or past < 0:
             return otherwise(call)
         began.append(time.monotonic())
-        bad = past < calls if calls else began[-1] - began[0] < seconds
+        bad = past < calls and began[-1] - began[0] < seconds
         return fault() if bad else otherwise(call)
 
     app.fake.answer = answer
@@ -116,7 +117,7 @@ def test_time_outs_that_come_together_are_drawn_again(alone):
 
     http = {"url": f"{alone.fake.url}/chat/completions", "body": {"model": "small", "messages": []}}
     alone.push(suite(target={"http": http, "timeout": 1}), rows(20))
-    spell(alone, slow, start=20, calls=10, otherwise=lambda call: "right")
+    spell(alone, slow, start=20, calls=10, seconds=60, otherwise=lambda call: "right")
     result = alone.result()
     assert (result["mean"], result["discarded_draws"] >= 10) == (1, True)
 
@@ -162,7 +163,10 @@ def test_a_block_of_cases_that_always_fail_counts_in_full_through_an_outage(alon
     alone.push(suite(), rows(40))
     spell(alone, refusal, start=50, seconds=0.5, otherwise=blocked)
     result = alone.result()
-    assert (result["mean"], result["errored_draws"]) == (0.75, 30)
+    cases = alone.diff(result, show="all")["cases"]
+    assert {each["case"] for each in cases if each["after"]["mean"] == 0} == {f"c{n}" for n in range(10, 20)}
+    # A failure at the outage's very edge looks just like the block's, and may count too.
+    assert (30 <= result["errored_draws"] <= 32, result["discarded_draws"] > 0) == (True, True)
 
 
 @pytest.mark.parametrize("fault", [refusal, lambda: ""], ids=["400s", "empty"])
@@ -177,4 +181,4 @@ def test_a_baseline_that_fails_every_call_is_never_a_baseline_of_zero(alone):
     edit = harmless_edit(alone)
     alone.fake.answer = lambda call: refusal() if "v1" in call.prompt else "right"
     result = alone.result(edit)
-    assert (result["verdict"] == "pass", result["baseline"]) == (False, None)
+    assert (result["verdict"], result["baseline"]) == ("inconclusive", None)
