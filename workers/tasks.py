@@ -228,6 +228,8 @@ class Executor:
             self._opened[name] = asyncio.create_task(work())
         opening = self._opened[name]
         if not opening.done():
+            await asyncio.sleep(0)  # a model opens at once, and the sides' first calls then keep their turns
+        if not opening.done():
             await asyncio.wait([opening])
         if opening.cancelled():
             raise Halt("stopped", "stopped while setting up")

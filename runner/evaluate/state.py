@@ -41,11 +41,14 @@ class Need(NamedTuple):
     wave: int = 0  # a key's needs are met in this order
 
 
-def in_turns(needs: Sequence[Need], repeats: int) -> list[Need]:
+def in_turns(needs: Sequence[Need], repeats: int, most_cases: int = _DRAWS_A_TURN) -> list[Need]:
     """Sides take turns, so that they meet the same load and a broken one shows before much is spent."""
-    seen, cases, ordered = Counter[Role](), max(3, _DRAWS_A_TURN // repeats), []
+    seen, cases, ordered = Counter[Role](), min(most_cases, max(3, _DRAWS_A_TURN // repeats)), []
+    sides = list(dict.fromkeys(need.side for need in needs))
     for need in needs:
-        ordered.append(need._replace(wave=seen[need.side] // cases))
+        turn = seen[need.side] // cases
+        order = sides[::-1] if turn % 2 else sides  # whoever goes second waits in a server's queue
+        ordered.append(need._replace(wave=turn * len(sides) + order.index(need.side)))
         seen[need.side] += 1
     return ordered
 

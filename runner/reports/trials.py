@@ -95,7 +95,7 @@ def _side_by_side(case: CaseOutputs) -> Sample:
     for (_, mean), ((first, draw), *others) in alike.items():
         also = f" (also {', '.join(str(number) for number, _ in others)})" if others else ""
         lost = draw.model_copy(update={"scores": [each for each in draw.scores if each.value != 1]})
-        outputs.append((f"{first}. {clip(case.variants[first - 1].name, 60)}{also}: {mean}", lost))
+        outputs.append((f"{first}. {clip(case.variants[first - 1].name, 60)}{also}: mean {mean}", lost))
     return Sample(case.case, "neutral", _given(case), outputs)
 
 
@@ -141,7 +141,7 @@ def _cautions(result: TrialResult) -> Iterator[str]:
     others = len(result.variants) - 1
     widened = f", and allow for there being {others} comparisons" if others > 1 else ""
     yield "Cost is for 1,000 outputs, without judges. Tokens and latency are for one output."
-    yield f"Differences are from the first variant. The intervals are for cases like these{widened}."
+    yield f"Differences are from the first variant. The intervals hold for similar cases too{widened}."
     luck = f": by about {score(result.luck_of_best)}, if all are equally good" if result.luck_of_best else ""
     yield (
         f"The best of {others + 1} tends to look better than it is{luck}. `fairdraw run` measures the one "

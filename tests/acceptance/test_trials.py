@@ -43,6 +43,8 @@ def test_committing_the_luckiest_of_20_variants_gains_nothing(app):
     assert trial(app, sha)["result"]["variants"][0]["mean"] == 1
     result = app.result(sha, pr="#1")
     assert (result["verdict"], result["mean"], result["earlier_verdicts"]) == ("fail", 0.5, [])
+    other = app.result(app.propose("other", suite("w3", repeats=1)), pr="#2")
+    assert (other["verdict"], other["mean"]) == ("fail", 0.5)
     assert result["baseline"]["mean"] == base["mean"]
     assert [each["id"] for each in app.get("/v1/jobs", repo=app.name, pr="#1")["jobs"]] == [result["job"]]
 

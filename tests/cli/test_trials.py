@@ -6,6 +6,7 @@ import shlex
 import signal
 import subprocess
 import threading
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -114,6 +115,8 @@ def test_compare_gives_one_table_and_the_cases_side_by_side(fairdraw, repo, mode
     ]
     assert sum(each["cost_usd"] for each in job["variants"]) == pytest.approx(model.bill_usd - bill)
     assert {"Be brief: q0", "Be right."} <= {call.messages[0]["content"] for call in model.requests[-108:]}
+    first_half = Counter(call.messages[0]["content"][:5] for call in model.requests[-108:-54])
+    assert min(first_half.values()) >= 12 and len(first_half) == 3  # they take turns
     calls = model.total
     ran = fairdraw("compare", *options, "--html", "c.html", "--markdown", "c.md")
     assert (ran.code, model.total) == (0, calls)
