@@ -355,6 +355,7 @@ class _Evaluation(Measures):
             noise_floor=self._floor_summary(measured.mean),
             instrument_offset=change and change.offset,
             instrument_change=change,
+            failed_critical=given.failed_critical,
             added_cases=listed.count("added"),
             removed_cases=listed.count("removed"),
             earlier_verdicts=[each.decided for each in self.of_pr if each.key != given.key],

@@ -134,7 +134,8 @@ def find(tx: Transaction, job: str, repo: str | None = None) -> StoredJob:
         found = tx.execute(_SPAN if repo is None else _SPAN.where(_j.repo == repo), span)
         rows = [row for row in found if row.id.startswith(start)]
     if not rows:
-        raise NotFound(f"there is no job {job[:40]!r}" + ("" if repo is None else f" in {repo!r}"))
+        where = "" if repo is None else f" in {repo!r}"
+        raise NotFound(f"there is no job {job[:40]!r}{where}; `fairdraw jobs` lists them")
     if rows[1:]:
         ids = ", ".join(row.id for row in rows)
         raise BadInput(f"several jobs start with {job!r}, such as {ids}; give more of the id")

@@ -28,10 +28,11 @@ from runner.pages import forms, history
 from runner.pages.address import Address, Slice, url
 from runner.pages.differences import marked
 from runner.pages.render import File, Page
-from runner.reports import sections, steps
+from runner.reports import metrics, sections, steps
 from runner.reports.model import build_report, diff_filter
 from runner.reports.wording import is_expected, shown_output
 from runner.views.jobs import CaseDiff, CaseSide, Diff, DrawView, Job
+from runner.views.results import EvaluationResult
 from scorers import files
 
 M = TypeVar("M", bound=BaseModel)
@@ -84,6 +85,7 @@ def job(call: Call, here: Address) -> Page:
         values["other"] = _ask(replace(call, id=against.against), handlers.get_job, Wait())
     else:
         values["report"] = report = build_report(job, None, here.service and f"{here.service}/jobs/{job.id}")
+        values["metrics_first"] = isinstance(job.result, EvaluationResult) and metrics.come_first(job.result)
         values["offers"] = forms.offers(report)
         of_pr = JobsQuery(repo=job.repo, pr=job.pr, limit=RELATED_SHOWN)
         values["of_pr"] = _ask(call, handlers.list_jobs, of_pr) if job.pr else None

@@ -88,17 +88,19 @@ class Listing:
         result = orjson.loads(self.job.result)
         gated = [each for each in self.cases if not each.quarantined]
         means = {each.case: each.after.mean for each in gated if each.after and each.after.n}
-        failed = {each["name"] for each in result.get("metrics", ()) if each["verdict"] == "fail"} - {"mean"}
-        found = [each for each in gated if each.severity == "critical" and means.get(each.case, 1) < 0.5]
+        failed = [each["name"] for each in result.get("metrics", ()) if each["verdict"] == "fail"]
+        tags = {name.partition("tag:")[2] for name in failed} - {""}
+        critical = set(result.get("failed_critical", ()))
+        found = [each for each in gated if each.case in critical]
         found += self.select("worse")
-        if failed or not found:
+        if not found or (failed and "mean" not in failed):
             fell = (each for each in gated if (each.delta or 0) < -ROUNDING)
             found += sorted(fell, key=lambda each: each.delta or 0)
         if not found or result["mean"] < (result.get("threshold") or 0):
             low = (each for each in gated if means.get(each.case, 1) < 1 - ROUNDING)
             found += sorted(low, key=lambda each: means[each.case])
-        if failed:
-            found.sort(key=lambda each: failed.isdisjoint(f"tag:{tag}" for tag in self.tags(each.case)))
+        if tags:
+            found.sort(key=lambda each: tags.isdisjoint(self.tags(each.case)))
         return list({each.case: each for each in found}.values())
 
     def select(self, show: CaseFilter, search: str | None = None, tag: str | None = None) -> list[Outcome]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from runner.views.base import DAILY_BUDGET, DEFAULT_SUITE, LOCAL_REPO
 from runner.views.jobs import Job
-from runner.views.results import EvaluationResult
+from runner.views.results import CalibrationResult, EvaluationResult, FloorResult, RescoreResult
 
 _KEPT = "It goes on from where it stopped, and pays for no output twice."
 
@@ -62,10 +62,21 @@ def _typed(*words: str) -> str:
 
 
 def steps(commands: Commands) -> list[Step]:
-    """Empty while a job runs, and for a finished one that gives no verdict."""
+    """Empty while a job runs, and where its result calls for nothing."""
     job = commands.job
-    if isinstance(job.result, EvaluationResult):
-        return list(_after_verdict(job.result, commands))
+    match job.result:
+        case EvaluationResult() as result:
+            return list(_after_verdict(result, commands))
+        case FloorResult(unstable_cases=unstable) if unstable:
+            return [
+                Step("To catch smaller drops, add cases, or reword or quarantine the unstable ones below.")
+            ]
+        case RescoreResult(instrument_change=change) if change.disagreements:
+            return [Step("Read the cases below, and keep the new scorers if they judge these better.")]
+        case CalibrationResult():
+            return [
+                Step("If it errs too often to rely on, reword its rubric or change its model, and repeat.")
+            ]
     match job.state:
         case "over_budget" if DAILY_BUDGET in (job.error or ""):
             raise_it = "ask an admin to raise `daily_budget_usd` in the settings"
@@ -92,7 +103,7 @@ def _after_verdict(result: EvaluationResult, commands: Commands) -> Iterator[Ste
     broke = changes.degraded or changes.newly_erroring
     if result.override:
         yield Step(
-            f"Nothing: {result.override.by} let this change through, so the check passes when run again."
+            f"Nothing, since {result.override.by} let this change through. The check passes when run again."
         )
     elif result.blocks:
         yield from _to_unblock(result, commands)
@@ -108,15 +119,15 @@ def _after_verdict(result: EvaluationResult, commands: Commands) -> Iterator[Ste
         trusted = "Once the suite is committed" if job.working_tree else "Once the suite is"
         yield Step(f"Nothing. {trusted} on the main branch, later changes are compared with it.")
     else:
-        yield Step("Nothing: this check does not block the merge.")
+        yield Step("Nothing. This check does not block the merge.")
 
 
 def _to_unblock(result: EvaluationResult, commands: Commands) -> Iterator[Step]:
     again = "run this again" if commands.job.working_tree else "push again"
     tries = "This runs them on your working copy, and shows each output"
-    failed = {metric.unit for metric in result.metrics if metric.verdict == "fail"}
-    if failed and failed.isdisjoint({"score", "cases"}):
-        yield Step(f"Make the outputs {'faster' if 'seconds' in failed else 'cheaper'}, and {again}.")
+    if result.fails_on_usage_alone:
+        slow = any(metric.unit == "seconds" for metric in result.blocking_metrics)
+        yield Step(f"Make the outputs {'faster' if slow else 'cheaper'}, and {again}.")
     elif result.verdict == "fail":
         yield Step(f"Fix the cases below, and {again}. {tries}:", commands.try_failed())
     elif result.advice:

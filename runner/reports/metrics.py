@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from runner.reports.sections import Section, Table, listing
 from runner.reports.wording import MISSING, signed
 from runner.views.figures import figure
-from runner.views.results import Confusion, Measured, Metric
+from runner.views.results import Confusion, EvaluationResult, Measured, Metric
 
 METRICS_SHOWN = 50
 MOST_CLASSES_SHOWN = 10  # a wider matrix cannot be read, so its mistakes are listed instead
@@ -16,6 +16,12 @@ def sections(result: Measured) -> Iterator[Section]:
     yield _metrics(result)
     for number, matrix in enumerate(result.confusion):
         yield _confusion(f"confusion{number or ''}", matrix)
+
+
+def come_first(result: EvaluationResult) -> bool:
+    """Before the cases, where a metric says more than the headline's mean."""
+    blocking = {each.name for each in result.blocking_metrics}
+    return bool(blocking) and "mean" not in blocking
 
 
 def _metrics(result: Measured) -> Section:
@@ -34,12 +40,16 @@ def _metrics(result: Measured) -> Section:
         "Rule": [_rule(each) for each in metrics],
         "Verdict": [each.verdict or MISSING for each in metrics],
     }
+    if isinstance(result, EvaluationResult) and result.same_outputs:
+        del columns["Baseline"], columns["Change"]
     columns = {title: cells for title, cells in columns.items() if set(cells) != {MISSING}}
     numbers = [at for at, title in enumerate(columns) if title in ("Value", "Baseline", "Change")]
     table = Table(list(columns), list(zip(*columns.values(), strict=True)), numbers)
     usage = [each for each in metrics if each.unit in ("usd", "tokens", "seconds")]
     lines = ["Cost, tokens and latency are for one output, without its scoring."] if usage else []
-    if any(each.baseline is not None and each.delta is None for each in usage):
+    if any(each.name.startswith("tag:") for each in metrics):
+        lines.insert(0, "A tag's row is the score of the cases that have that tag.")
+    if "Baseline" in columns and any(each.baseline is not None and each.delta is None for each in usage):
         lines.append("The baseline's latency was measured at another time, so it is not compared.")
     return listing("metrics", "Metrics", table, lines=lines, shown=METRICS_SHOWN)
 

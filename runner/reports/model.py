@@ -47,7 +47,7 @@ def diff_filter(job: Job) -> CaseFilter | None:
     """The `show` of the diff page, of `DIFF_LIMIT` cases, that a job's report needs. None: fetch no diff."""
     result = job.result
     if isinstance(result, EvaluationResult):
-        if result.verdict in ("fail", "inconclusive"):
+        if result.verdict in ("fail", "inconclusive") and not result.fails_on_usage_alone:
             return "failed"
         return "changed" if _compares_cases(result) else "all"
     return "changed" if isinstance(result, RescoreResult) else None
@@ -112,8 +112,9 @@ def _reason(job: Job) -> str:
             return (
                 f"The same outputs, scored anew, get {score(mean)}. The old scoring set-up gave {score(old)}."
             )
-        case CalibrationResult(scorer=scorer, rows=rows):
-            return f"The judge {scorer} was compared with {count(rows, 'labelled output')}."
+        case CalibrationResult(scorer=scorer, rows=rows, agreement=agreement):
+            share = wording.percent(agreement.value)
+            return f"The judge {scorer} agrees with {share} of the labels on {count(rows, 'output')}."
         case TrialResult() as trial:
             return trials.reason(trial)
     progress = f"{job.progress.done:,} of {count(job.progress.total, 'output')} done"
@@ -139,10 +140,10 @@ def _sections(job: Job, diff: Diff | None) -> Iterator[Section]:
             }
             label = "Working tree" if job.working_tree else "This commit"
             yield sections.scores(result, label, against, [*sections.gate_lines(result)])
-            yield from metrics.sections(result)
             yield sections.instrument(result.instrument_change)
             yield sections.override(result)
-            yield _worst(job, diff)
+            cases, figures = [_worst(job, diff)], [*metrics.sections(result)]
+            yield from figures + cases if metrics.come_first(result) else cases + figures
             yield sections.earlier_verdicts(result)
         case FloorResult():
             yield sections.alerts(result)

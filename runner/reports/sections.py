@@ -167,7 +167,7 @@ def instrument(change: InstrumentChange | None) -> Section:
     lines = []
     if change and change.parts:
         lines.append(f"Changed: {', '.join(map(scoring_part, change.parts))}.")
-    if change and change.offset is not None:
+    if change and change.offset is not None and (change.parts or change.offset):
         interval = f" (95% interval {signed_span(change.interval)})" if change.interval else ""
         lines.append(
             f"On the same outputs, this moves the score by {signed(change.offset)}{interval}, and scores "

@@ -141,6 +141,7 @@ class EvaluationResult(Measured, Counted):
     noise_floor: FloorSummary | None
     instrument_offset: float | None
     instrument_change: InstrumentChange | None
+    failed_critical: list[str] = Field([], description="The critical cases that failed")
     added_cases: int
     removed_cases: int
     earlier_verdicts: list[Decided] = Field(description="Of the same `pr`, oldest first")
@@ -151,6 +152,16 @@ class EvaluationResult(Measured, Counted):
     def blocks(self) -> bool:
         """The verdict stops a merge."""
         return self.verdict in ("fail", "inconclusive") and not self.override
+
+    @property
+    def blocking_metrics(self) -> list[Metric]:
+        return [each for each in self.metrics if each.verdict in ("fail", "inconclusive")]
+
+    @property
+    def fails_on_usage_alone(self) -> bool:
+        """On cost, tokens or latency, which no case's score explains."""
+        failed = {each.unit for each in self.metrics if each.verdict == "fail"}
+        return bool(failed) and failed.isdisjoint({"score", "cases"}) and not self.failed_critical
 
     @property
     def same_outputs(self) -> bool:

@@ -249,12 +249,12 @@ def test_a_floor_that_jumps_alerts_and_counts_only_once_another_confirms_it(app)
     app.push(suite(gate=gate), rows(40))
     assert floor(steered) == ""
     calm = app.result(app.propose("one", suite("v2", gate=gate)))
-    assert "uses neither this floor" in floor(spoiled)
+    assert "use neither this measurement" in floor(spoiled)
     later = app.result(app.propose("two", suite("v3", gate=gate)), repeats=4)
     assert (later["baseline"]["mean"], later["baseline"]["repeats"]) == (1, 4)
     assert later["tolerance"] <= calm["tolerance"]
     assert app.diff(later, show="all")["cases"][1]["before"]["draws"] == 4
-    assert "now uses this one" in floor(spoiled)
+    assert "now use this one" in floor(spoiled)
     assert app.result(app.propose("three", suite("v4", gate=gate)))["tolerance"] > calm["tolerance"]
 
 
@@ -359,7 +359,7 @@ def test_a_noise_floor_cannot_peek_at_a_candidate(app):
 def test_a_suite_that_is_not_trusted_yet_has_no_floor(app):
     app.push(**{"README.md": "no suite"})
     reply = app.post(app.propose("pr", suite(), rows(5)), kind="noise_floor")
-    assert (reply.status, "not on the trusted branch" in reply.text) == (422, True)
+    assert (reply.status, "not on the main branch" in reply.text) == (422, True)
 
 
 def test_cases_without_ids_do_not_lose_their_baseline_to_a_renamed_column(app):

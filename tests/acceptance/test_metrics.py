@@ -81,6 +81,7 @@ def test_a_dearer_prompt_fails(app):
     cost = by_name(result)["cost"]
     assert (failed(result), cost["value"] > 4 * cost["baseline"]) == (["cost"], True)
     assert "its rule allows 25% more" in result["reason"]
+    assert "What to do: Make the outputs cheaper" in report(app, result)
 
 
 def test_a_slower_p95_fails_and_a_slower_day_does_not(app):
@@ -123,6 +124,9 @@ def test_a_tag_that_collapses_under_a_flat_mean_fails_with_no_configuration(app)
     assert (failed(result), result["baseline"]["delta"]) == (["tag:refunds"], 0)
     assert "fell from 0.917 to 0.583" in result["reason"]
     assert "tag:refunds 0.583 0.917 -0.333 fail" in report(app, result)
+    assert {each["case"] for each in app.diff(result, show="failed")["cases"]} == {
+        f"c{n}" for n in range(2, 10)
+    }
 
     assert failed(app.result(app.push(suite("trade:5")), pr="1")) == ["tag:refunds"]
     assert failed(app.result(app.push(suite("trade:5 too")), pr="2")) == []

@@ -11,7 +11,7 @@ def test_exit_codes_follow_the_verdict_and_an_override(fairdraw, repo):
     green, red = fairdraw("run", "--json"), fairdraw("run", "bad", "--json")
     assert (green.code, green.json["result"]["verdict"], green.json["working_tree"]) == (0, "pass", True)
     assert (red.code, red.json["result"]["verdict"]) == (1, "fail")
-    assert "draws" in red.err
+    assert "outputs" in red.err
     assert fairdraw("override", red.json["id"][:8], "--reason", "Known").code == 0
     again = fairdraw("run", "bad", "--json")
     assert (again.code, again.json["result"]["verdict"]) == (0, "fail")

@@ -30,7 +30,7 @@ def app(request, tmp_path_factory):
         app.old = {name: each["job"] for name, each in stored["jobs"].items()}
         app.requests = {name: each["request"] for name, each in stored["jobs"].items()}
         # Its baseline has scores from older scorers, so it must not go on under its old plan.
-        assert "post it again" in app.client.wait(app.old["killed"])["error"]
+        assert "run it again" in app.client.wait(app.old["killed"])["error"]
         app.resumed = app.finish(**app.requests["killed"]), app.calls()
         yield app
         assert "Traceback" not in service.logs
