@@ -1,6 +1,10 @@
+import os
+
 import pytest
 
 from tests.support.servers import Postgres, Redis
+
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its idle threads spin, and must not be there at a fork
 
 
 @pytest.fixture
