@@ -8,7 +8,7 @@ import orjson
 from runner.evaluate.sensitivity import sensitivity
 from runner.jobs import load
 from runner.ledger import builds, results
-from runner.ledger.draws import Window
+from runner.ledger.draws import BEFORE_STEPS, Window
 from runner.ledger.spend import dollars, money
 from runner.plan.keys import configuration_of
 from runner.plan.kinds import plan_job
@@ -40,7 +40,8 @@ def check_suite(service: Service, request: JobRequest, *, admin: bool) -> Estima
     ]
     with service.db.read() as tx:
         pins = builds.pins(builds.known(tx, request.repo))
-        window = Window(pins, plan.window, without=results.unconfirmed_floors(tx, request.repo, path))
+        without = results.unconfirmed_floors(tx, request.repo, path) + [BEFORE_STEPS] * plan.before_steps
+        window = Window(pins, plan.window, without=without)
         scores = load.read_scores(tx, plan, rows, window)
         floors = load.floors(tx, request.repo, path, configurations, pins)
         edits = load.recent_edits(tx, request.repo, path)

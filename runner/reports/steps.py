@@ -1,7 +1,7 @@
 """An app's steps in words, and where two outputs' steps part."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import takewhile, zip_longest
 from operator import eq
 from typing import NamedTuple
@@ -11,6 +11,7 @@ from runner.views.jobs import DrawView
 from runner.views.steps import ModelStep, Step, ToolStep
 
 _LEAD = 60
+_FIRST = "first difference"
 
 
 class Told(NamedTuple):
@@ -41,19 +42,26 @@ class Beside(NamedTuple):
 
     number: int
     steps: Sequence[Told | None]
-    first_difference: bool
+    mark: str
+
+    @property
+    def first_difference(self) -> bool:
+        return self.mark == _FIRST
 
 
 def beside(draws: Sequence[DrawView]) -> list[Beside]:
-    """An output with no steps may only predate them, so it shows no difference."""
     rows = list(zip_longest(*(map(told, draw.steps) for draw in draws)))
-    differing = (at for at, row in enumerate(rows) if _content(row[0]) != _content(row[-1]))
-    first = next(differing, None) if all(draw.steps for draw in draws) else None
-    return [Beside(at + 1, row, at == first) for at, row in enumerate(rows)]
+    marks = {}
+    if all(draw.steps for draw in draws):  # an output with none may only predate them
+        # A new prompt shows in the first step, long before the app does anything else.
+        marks[_first(rows, lambda step: step.title)] = "first different call"
+        marks[_first(rows, lambda step: (step.title, step.texts))] = _FIRST
+    return [Beside(at + 1, row, marks.get(at, "")) for at, row in enumerate(rows)]
 
 
-def _content(step: Told | None) -> Told | None:
-    return step and step._replace(figures="")
+def _first(rows: Sequence[Sequence[Told | None]], part: Callable[[Told], object]) -> int | None:
+    parts = ([step and part(step) for step in row] for row in rows)
+    return next((at for at, row in enumerate(parts) if row[0] != row[-1]), None)
 
 
 def apart_from(step: Told | None, other: Told | None) -> Told | None:

@@ -170,9 +170,8 @@ def _step(step: steps.Told | None, label: str, indent: int) -> Iterator[_Line]:
 def _steps_beside(draws: Sequence[DrawView]) -> Iterator[_Line]:
     rows = steps.beside(draws)
     cells = [
-        [str(row.number), *(step.title if step else "" for step in row.steps), mark]
+        [str(row.number), *(step.title if step else "" for step in row.steps), row.mark and f"<- {row.mark}"]
         for row in rows
-        for mark in ["<- first difference" * row.first_difference]
     ]
     yield from _heading("Steps of a typical output")
     yield from _table(Table(["Step", "Before", "After", ""], cells), indent=2)

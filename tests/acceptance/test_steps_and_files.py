@@ -59,7 +59,8 @@ def test_an_agent_is_gated_on_its_steps_also_against_outputs_that_predate_them(a
     assert [step.get("name", step["type"]) for step in draw["steps"]] == ["model", "<b>drop"]
     shown = cli("show", worse["job"], "c0", env=app.service.remote_env()).out
     assert re.search(
-        r"1 +Model lab/small +Model lab/small +<- first difference\n +2 +Tool find +Tool <b>drop", shown
+        r"1 +Model lab/small +Model lab/small +<- first difference\n +2 +Tool find +Tool <b>drop",
+        shown,
     )
     page = browser(app)(f"/jobs/{worse['job']}/case?case=c0").text.partition('id="steps"')[2]
     assert (page.count("first difference"), "<b>drop" in page, "&lt;b&gt;drop" in page) == (1, False, True)

@@ -203,3 +203,10 @@ async def test_what_a_function_returns(returned, expected):
 def test_a_functions_source_is_part_of_its_identity():
     scorer = scorer_for({"type": "python", "function": "a:b"}).model_copy(update={"snapshot": "s1"})
     assert scorer.identity()["snapshot"] == scorer.bind(str, CASE).identity()["snapshot"] == "s1"
+
+
+def test_a_null_field_never_reaches_a_judge_as_a_word():
+    options = {"model": "lab/judge", "rubric": "Polite?"}
+    assert check("judge", {"topic": "tax", "hint": None}, **options).input == '{"topic":"tax"}'
+    with pytest.raises(ValueError, match="`input` of the judge scorer is null"):
+        check("judge", {"hint": None}, input="{{ hint }}", **options)

@@ -9,6 +9,7 @@ from scorers.run import score_with
 from tests.scorers.checks import Scripted, check
 from tests.support.calling import budget_of
 from tests.support.project import verdict
+from tests.targets.test_steps import REPLAY
 from workers.errors import CaseFailed, Halt
 from workers.targets.conversation import converse, request_of
 from workers.targets.registry import target_for
@@ -83,6 +84,20 @@ async def test_code_gets_the_conversation_in_its_case(bench):
     first, last = json.loads(said(output)[1]), json.loads(output.text)
     assert first == CASE | {"message": "Hi", "messages": 1, "conversation_id": last["conversation_id"]}
     assert (last["message"], last["messages"]) == ("__all_messages__ {{ goal }}", 3)
+
+
+async def test_the_steps_of_all_turns_hold_each_message_once(bench):
+    bench.fake.answer = scripted("Yes", "Yes", "[DONE]")
+    code = (
+        REPLAY
+        + """
+    def chat(case):
+        answer({"bodies": [{"messages": case["messages"]}]})
+        return "<think>hidden</think>re: Yes"
+    """
+    )
+    output = await talk(bench, {"python": "app:chat"}, {"app.py": code})
+    assert [step["messages"] for step in output.steps] == [[{"role": "user", "content": "Yes"}]] * 2
 
 
 async def test_an_endpoint_gets_it_through_its_templates(bench):

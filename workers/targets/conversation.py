@@ -16,7 +16,7 @@ from workers.providers.transcript import text_of
 from workers.redaction import redact
 from workers.targets.base import Drawn, Render, Request, Target, TargetSpec
 from workers.targets.outputs import as_text
-from workers.targets.steps import capped
+from workers.targets.steps import chained
 from workers.targets.turns import joined, said, turn_of
 
 if TYPE_CHECKING:
@@ -91,7 +91,7 @@ async def converse(target: Target, caller: "ModelClient", request: Request) -> D
             messages.append({"role": "user", "content": message})
             turns.append(messages[-1])
     except CaseFailed as failure:
-        failure.steps = capped([step for each in replies for step in each.output.steps] + failure.steps)
+        failure.steps = chained([*(each.output.steps for each in replies), failure.steps])
         failure.conversation = redact(turns)
         raise
     whole = joined(replies, turns[:-1])

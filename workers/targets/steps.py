@@ -98,7 +98,7 @@ class Steps:
         return calls
 
     def stored(self) -> list[Step]:
-        return capped([step for steps in self._calls for step in steps])
+        return _capped([step for steps in self._calls for step in steps])
 
     def _new(self, items: Iterable[Item]) -> list[Item]:
         """They count as seen from now on. A message that is said a second time in one request is new."""
@@ -121,7 +121,21 @@ class Steps:
         return False
 
 
-def capped(steps: Sequence[Step]) -> list[Step]:
+def chained(turns: Iterable[Sequence[Step]]) -> list[Step]:
+    """The steps of a conversation's turns, without the history that each turn sends again."""
+    seen: set[tuple[str, str]] = set()
+    steps = []
+    for step in (step for turn in turns for step in turn):
+        if messages := step.get("messages"):
+            new = [each for each in messages[:-1] if (each["role"], each["content"]) not in seen]
+            seen.update((each["role"], each["content"]) for each in messages)
+            step = {**step, "messages": [*new, messages[-1]]}
+        seen.add(("assistant", step.get("reply", "")))
+        steps.append(step)
+    return _capped(steps)
+
+
+def _capped(steps: Sequence[Step]) -> list[Step]:
     """Without secrets, which go first so that no cut leaves a part of one. What is left out is counted."""
     total = sum(step.get("count", 1) for step in steps)
     kept = redact([step for step in steps if step["type"] != "omitted"][:MAX_STEPS])

@@ -7,7 +7,7 @@ from typing import Any
 from scorers.output import Output, ToolCall
 from workers.targets.base import Drawn
 from workers.targets.outputs import as_text
-from workers.targets.steps import capped
+from workers.targets.steps import chained
 
 
 def turn_of(text: str, calls: Sequence[ToolCall]) -> dict[str, Any]:
@@ -28,7 +28,7 @@ def joined(replies: Sequence[Drawn], earlier: list[dict[str, Any]]) -> Drawn:
         conversation=earlier,
         context=[passage for output in outputs for passage in output.context],
         tool_calls=[call for output in outputs for call in output.tool_calls],
-        steps=capped([step for output in outputs for step in output.steps]),
+        steps=chained(output.steps for output in outputs),
         latency=sum(output.latency for output in outputs),
         **{name: _total(metered, name) for name in ("input_tokens", "output_tokens", "cost_usd")},
     )
