@@ -8,12 +8,13 @@ import re
 import zlib
 from collections.abc import Iterator
 
+import orjson
 import sqlalchemy as sa
 
 from runner.ledger import schema
 from runner.ledger.batches import ACTIVE
 from runner.ledger.blobs import MARK_SECONDS, PRUNED, mark_used
-from runner.ledger.database import Column, Database, Transaction, chunks
+from runner.ledger.database import Column, Database, Transaction, chunks, to_json
 from runner.ledger.spend import DAY
 
 _KEYS_A_WRITE = 500
@@ -131,13 +132,24 @@ def _drop_surplus_draws(tx: Transaction, keys: list[str], old: float) -> int:
     return count
 
 
+def _keep_only_errors(tx: Transaction, *aged: sa.ColumnElement[bool]) -> None:
+    """An errored draw keeps its message, and loses the steps and turns that led to it."""
+    o = schema.outputs.c
+    more = o.output.contains('","steps":[') | o.output.contains('","conversation":[')
+    found = sa.select(o.key, o.slot, o.output).where(
+        *aged, _d.errored, o.key == _d.key, o.slot == _d.slot, more
+    )
+    for key, slot, output in tx.execute(found).all():
+        error = to_json({"error": orjson.loads(output)["error"]})
+        tx.execute(schema.outputs.update().where(o.key == key, o.slot == slot).values(output=error))
+
+
 def _drop_text(tx: Transaction, keys: list[str], old: float) -> int:
     keys = list(set(keys) - tx.values(_r.key, tx.among(_r.key, keys), _r.kept))
     unfinished = sa.select(_j.id).where(_j.state.in_(ACTIVE))
-    aged = (_d.created_at < old, ~_d.pruned, ~_d.errored, _d.job.not_in(unfinished))
-    count = tx.execute(
-        schema.draws.update().where(tx.among(_d.key, keys), *aged).values(pruned=True)
-    ).rowcount
+    aged = (tx.among(_d.key, keys), _d.created_at < old, ~_d.pruned, _d.job.not_in(unfinished))
+    _keep_only_errors(tx, *aged)
+    count = tx.execute(schema.draws.update().where(*aged, ~_d.errored).values(pruned=True)).rowcount
     if count:
         reasons = schema.scores.update().where(schema.scores.c.reason.is_not(None)).values(reason=None)
         for change in (schema.outputs.delete(), schema.replies.delete(), reasons):

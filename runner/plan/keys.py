@@ -12,6 +12,7 @@ from runner.suites.suite import Case
 from runner.views.results import Instrument
 from scorers.base import Scorer
 from scorers.output import Output
+from workers.targets.base import SimulatedUser
 
 # A model writes a schema's properties in the order given, so here order is part of the request.
 _ORDERED = ("schema", "tools")
@@ -74,10 +75,14 @@ def variant(key: str, name: object) -> str:
     return key_of(key, name)
 
 
-def parts_of(scorers: Sequence[Scorer], cases: Iterable[Case]) -> dict[str, str]:
+def parts_of(
+    scorers: Sequence[Scorer], cases: Iterable[Case], user: SimulatedUser | None = None
+) -> dict[str, str]:
     """The instrument, which is all that turns outputs into a number, as named parts that can be compared."""
     content = {case.id: (case.fields, [_weighed(scorer) for scorer in case.scorers]) for case in cases}
     parts = {"cases": f"{len(content)} ({key_of(content)[:12]})"}
+    if user:
+        parts["simulated user"] = f"{user.model} ({key_of(user.model_dump(exclude_defaults=True))[:12]})"
     for scorer in scorers:
         parts |= {
             f"scorer {scorer.name}: {option}": _short(value) for option, value in _weighed(scorer).items()

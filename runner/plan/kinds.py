@@ -134,7 +134,7 @@ def _add_baseline(
     baseline = baseline.with_cases(critical)
     plan.baseline_parts = baseline.parts
     if baseline.parts != candidate.parts:
-        old, _ = render.own(baseline, strict=False)
+        old, _ = render.own(baseline.with_user_of(candidate.target), strict=False)
         same = _same_questions(baseline, old, side, cases)
         plan.sides[OLD_ON_BASELINE] = _old_checks_on(old, same, side)
         if not (same_target or same_scorers):

@@ -19,7 +19,6 @@ from scorers.files import digest_of, named_in
 from scorers.python import PythonScorer
 from workers.targets.base import Render
 from workers.targets.conversation import request_of
-from workers.targets.registry import target_for
 from workers.targets.settings import Access
 
 MOST_RENDERED = 1 << 30
@@ -76,14 +75,12 @@ class Renderer:
         every = [*version.scorers, *(scorer for case in cases for scorer in case.scorers)]
         judges = sorted({model for scorer in every for model in scorer.models()})
         target, models = version.stored_target, version.target.models()
-        parts = keys.parts_of(version.scorers, cases)
+        parts = keys.parts_of(version.scorers, cases, version.target.user)
         return Side(version.sha, target, version.snapshot, models, judges, parts, rows), cases
 
     def against(self, version: Version, candidate: Side, cases: Sequence[Case]) -> Side:
         """Another commit's target, measured with the candidate's instrument."""
-        if version.target.user and (user := target_for(candidate.target).user):
-            # An easier user would flatter the commit, so both sides meet the same one.
-            version = replace(version, target=version.target.model_copy(update={"user": user}))
+        version = version.with_user_of(candidate.target)
         target, models = version.stored_target, version.target.models()
         side = replace(candidate, sha=version.sha, target=target, snapshot=version.snapshot, models=models)
         side.folder = None if version.folder == self._folder or not version.snapshot else version.folder

@@ -43,7 +43,7 @@ class Version:
 
     @cached_property
     def parts(self) -> dict[str, str]:
-        return parts_of(self.scorers, self.cases)
+        return parts_of(self.scorers, self.cases, self.target.user)
 
     @cached_property
     def by_values(self) -> dict[tuple[bytes, ...], dict[str, Any]]:
@@ -56,6 +56,13 @@ class Version:
         return (
             replace(self, cases=merged, fields={case.id: case.fields for case in merged}) if cases else self
         )
+
+    def with_user_of(self, target: Mapping[str, Any]) -> "Version":
+        """A simulated user is part of the instrument: an easier one must not flatter one side."""
+        user = target_for(target).user
+        if user == self.target.user:
+            return self
+        return replace(self, target=self.target.model_copy(update={"user": user}))
 
     def freeze(self) -> bytes:
         """All that drawing it again takes, with no need for git."""

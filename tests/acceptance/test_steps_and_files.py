@@ -78,6 +78,7 @@ def test_both_commits_meet_the_same_user(app):
     result = app.result(app.propose("easy", talking("v2", "Be easy")), pr="1")
     goals = [call.messages[0]["content"] for call in app.fake.requests if call.model == "other"]
     assert (len(goals), all("Be easy" in goal for goal in goals)) == (4, True)
+    assert result["instrument_change"]["parts"] == ["simulated user"]
     draw = app.get(f"/v1/jobs/{result['job']}/case", case="c0")["draws_after"][0]
     assert [turn["role"] for turn in draw["conversation"]] == ["assistant", "user"]
 

@@ -1,9 +1,10 @@
 import json
+from base64 import b64encode
 
 import orjson
 import pytest
 
-from tests.support.calling import ask, calling
+from tests.support.calling import ask, budget_of, calling
 from tests.support.provider import Answer, Status
 from workers.errors import CaseFailed
 
@@ -132,6 +133,19 @@ async def test_images_are_translated(fake):
     assert [call.messages[0]["content"] for call in fake.requests] == [
         [{"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AAAA"}}],
         [{"type": "input_image", "image_url": "data:image/png;base64,AAAA", "detail": "auto"}],
+    ]
+
+
+async def test_a_pdf_is_translated_and_reserved_by_its_pages(fake):
+    data = b64encode(b"%PDF-1.4 /Type /Pages /Type /Page /Type/Page " + bytes(10**6)).decode()
+    file = {"filename": "a.pdf", "file_data": f"data:application/pdf;base64,{data}"}
+    for protocol in ("openai", "anthropic", "responses"):
+        async with calling(fake, budget_of(0.12), protocol=protocol) as caller:  # 100,000 tokens, and a cap
+            await caller.chat("lab/small", ask([{"type": "file", "file": file}]))
+    assert [call.messages[0]["content"] for call in fake.requests] == [
+        [{"type": "file", "file": file}],
+        [{"type": "document", "source": {"type": "base64", "media_type": "application/pdf", "data": data}}],
+        [{"type": "input_file", **file}],
     ]
 
 
