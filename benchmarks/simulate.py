@@ -21,6 +21,7 @@ from runner.stats.sequential import Rule
 AUTO = Rule(threshold=None, tolerance="auto", max_repeats=24, repeats=3)
 SINGLE_LOOK = replace(AUTO, tolerance=None)
 NUMBER = replace(AUTO, tolerance=0.1)
+CAUGHT = (10, 120, 87), (5, 120, 50), (5, 500, 92)  # the points broken, of so many cases, and the target
 LEAST_CHANGE = 0.075  # a `changed` set that lost less is shown with no target
 
 
@@ -74,7 +75,7 @@ def rows(sets: Sequence[Variants]) -> Iterator[Row]:
     for cases in 30, 120, 500:
         yield Row(f"Harmless edit, {cases} cases", partial(trials.edit, cases=cases), harmless, passes)
     yield Row("Edit that changes no case, 120 cases", trials.exact_drop, harmless, passes)
-    for points, cases, least in (10, 120, 87), (5, 120, 50), (5, 500, 92):
+    for points, cases, least in CAUGHT:
         trial = partial(trials.edit, cases=cases, drop=points / 100)
         yield Row(f"Edit that breaks {points}% of {cases} cases", trial, harmless, Target(least))
     for each in sets:
@@ -102,6 +103,26 @@ def rows(sets: Sequence[Variants]) -> Iterator[Row]:
     yield Row("Four rewordings of a drop of the tolerance", trial, harmless, Target(97))
     yield Row("Harmless edit after a fail", trials.repair, harmless)
     yield Row("Five rewordings of a critical case at 30%", trials.critical, harmless[:1], Target(98))
+    yield from metric_rows(harmless)
+
+
+def metric_rows(harmless: Sequence[Variants]) -> Iterator[Row]:
+    for scorers, cases in (5, 120), (5, 500), (1, 500):
+        name = f"20 tags, {scorers} scorer{'s' * (scorers > 1)}, harmless edit, {cases} cases"
+        trial = partial(trials.tagged_edit, cases=cases, scorers=scorers)
+        yield Row(name, trial, harmless, Target(at_most=3) if scorers > 1 else Target())
+    for points, cases, least in CAUGHT:
+        trial = partial(trials.tagged_edit, cases=cases, scorers=1, drop=points / 100)
+        yield Row(
+            f"20 tags, 1 scorer, edit that breaks {points}% of {cases}", trial, harmless, Target(least - 3)
+        )
+    for tags in 6, 20:
+        name = f"One of {tags} tags of 20 cases loses half"
+        yield Row(name, partial(trials.collapse, tags=tags), harmless, Target(95))
+    for then in "reworded", "repaired":
+        yield Row(
+            f"One of 6 tags loses half, and is {then}", partial(trials.collapse, tags=6, then=then), harmless
+        )
 
 
 def main() -> int:

@@ -17,11 +17,15 @@ class Variants:
     name: str
     rates: Floats  # variants x cases
 
-    def equal_pair(self, cases: int, rng: np.random.Generator) -> Pair:
-        """Two variants, with each case's sides swapped at random, so that neither side is the better."""
+    def equal_pair(self, cases: int, rng: np.random.Generator, *, in_order: bool = False) -> Pair:
+        """Two variants, with each case's sides swapped at random, so that neither side is the better.
+
+        Real ids start with their topic, so `in_order` keeps a topic's cases together, as a tag does.
+        """
         known = self.rates.shape[1]
         two = self.rates[rng.choice(len(self.rates), 2, replace=False)]
-        first, second = two[:, rng.choice(known, cases, replace=cases > known)]
+        chosen = rng.choice(known, cases, replace=cases > known)
+        first, second = two[:, np.sort(chosen) if in_order else chosen]
         swapped = rng.random(cases) < 0.5
         return np.where(swapped, second, first), np.where(swapped, first, second)
 

@@ -1,7 +1,7 @@
 """Pull requests on their way through the gate, which draw whatever `decide` asks for."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.random import Generator
@@ -9,6 +9,7 @@ from numpy.random import Generator
 from benchmarks.simulation.suites import Variants, broken
 from runner.stats.distributions import Floats, Ints
 from runner.stats.gate import Failures, GateResult, decide
+from runner.stats.metrics import Gated
 from runner.stats.sequential import Rule
 from runner.stats.tally import Tally
 
@@ -17,36 +18,51 @@ Shape = Callable[[Floats, float, Generator], Floats]
 
 
 class Draws:
-    """The stored draws of one commit, as each case's count of passes."""
+    """The stored draws of one commit. `rates` may have a row for each of several scorers."""
 
     def __init__(self, rates: Floats, repeats: int, rng: Generator) -> None:
-        self._rates, self._rng = rates, rng
-        self._n, self._passes = np.zeros((2, len(rates)), dtype=np.int64)
+        self._rates, self._rng = np.atleast_2d(rates), rng
+        self._n = np.zeros(rates.shape[-1], dtype=np.int64)
+        self._passes, self._squares = np.zeros_like(self._rates), np.zeros(len(self._n))
         self.add(self._n + repeats)
 
     def add(self, more: Ints) -> None:
         self._n = self._n + more
-        self._passes = self._passes + self._rng.binomial(more, self._rates)
-        mean = self._passes / self._n
-        self.tally = Tally(self._n, mean, self._passes * (1 - mean), np.zeros_like(self._n))
+        if len(self._rates) == 1:
+            self._passes = self._passes + self._rng.binomial(more, self._rates)
+            self._squares = self._passes[0]
+        else:
+            for draw in range(more.max()):
+                passed = (self._rng.random(self._rates.shape) < self._rates) & (draw < more)
+                self._passes, self._squares = self._passes + passed, self._squares + passed.mean(axis=0) ** 2
+        self.tally = self._tally(self._passes.mean(axis=0), self._squares)
+        self.scorers = [self._tally(passes, passes) for passes in self._passes if len(self._passes) > 1]
+
+    def _tally(self, sums: Floats, squares: Floats) -> Tally:
+        mean = sums / self._n
+        return Tally(self._n, mean, squares - sums * mean, np.zeros_like(self._n))
 
 
 @dataclass(frozen=True)
 class Attempt:
     result: GateResult
     repeats: float
+    metric: str | None = None  # the one whose verdict counts, if not the commit's
 
     @property
     def passed(self) -> bool:
-        return self.result.verdict == "pass"
+        return (self.result.metrics[self.metric] if self.metric else self.result).verdict == "pass"
 
 
 class PullRequest:
     """A fresh baseline, which all attempts share, and what they have failed."""
 
-    def __init__(self, baseline: Floats, rule: Rule, rng: Generator, critical: int = 0) -> None:
+    def __init__(
+        self, baseline: Floats, rule: Rule, rng: Generator, critical: int = 0, tags: int = 0
+    ) -> None:
         self._rule, self._rng = rule, rng
-        self._critical = np.arange(len(baseline)) < critical
+        self._critical = np.arange(baseline.shape[-1]) < critical
+        self._tags = np.array_split(np.arange(baseline.shape[-1]), tags) if tags else []
         self._baseline = Draws(baseline, rule.repeats, rng)
         self._earlier = Failures()
 
@@ -59,21 +75,60 @@ class PullRequest:
                 shared=np.zeros_like(self._critical),
                 critical=self._critical,
                 rule=self._rule,
+                metrics=self._metrics(candidate),
                 earlier=self._earlier,
                 may_excuse=True,
             )
             if result.verdict:
                 old, new = self._earlier, result.failed
-                self._earlier = Failures([*old.drops, *new.drops], False, [*old.critical, *new.critical])
+                self._earlier = Failures(
+                    [*old.drops, *new.drops],
+                    critical=[*old.critical, *new.critical],
+                    metric_drops={**new.metric_drops, **old.metric_drops},
+                )
                 return Attempt(result, float(candidate.tally.n.mean()))
             candidate.add(result.more_candidate)
             self._baseline.add(result.more_baseline)
+
+    def _metrics(self, candidate: Draws) -> list[Gated]:
+        every, before = np.arange(len(self._critical)), self._baseline
+        scorers = enumerate(zip(candidate.scorers, before.scorers, strict=True))
+        return [Gated(f"scorer:{at}", every, *sides, part="scorer") for at, sides in scorers] + [
+            Gated(f"tag:{at}", cases, candidate.tally.take(cases), before.tally.take(cases), part="tag")
+            for at, cases in enumerate(self._tags)
+        ]
 
 
 def edit(suite: Variants, rule: Rule, rng: Generator, cases: int = CASES, drop: float = 0.0) -> Attempt:
     """A rewording that breaks cases worth `drop`. Its reshuffling may add to that or hide some of it."""
     before, after = suite.equal_pair(cases, rng)
     return PullRequest(before, rule, rng).attempt(broken(after, drop, rng))
+
+
+def tagged_edit(
+    suite: Variants, rule: Rule, rng: Generator, cases: int, scorers: int, drop: float = 0.0
+) -> Attempt:
+    """With 20 tags. Each scorer reshuffles by itself, and a broken case fails them all."""
+    before, after = np.stack([suite.equal_pair(cases, rng, in_order=True) for _ in range(scorers)], axis=1)
+    scores = after.mean(axis=0)
+    after *= np.divide(broken(scores, drop, rng), scores, out=np.ones(cases), where=scores > 0)
+    return PullRequest(before, rule, rng, tags=20).attempt(after)
+
+
+def collapse(suite: Variants, rule: Rule, rng: Generator, tags: int, then: str | None = None) -> Attempt:
+    """A rewording that breaks half of a tag of 20 cases, and mends as many others where it can.
+
+    It can `then` be "repaired", or "reworded" three times more.
+    """
+    before, harmless = suite.equal_pair(20 * tags, rng, in_order=True)
+    means = harmless.reshape(tags, -1).mean(axis=1)
+    tag = rng.choice(np.flatnonzero(means >= min(0.5, means.max())))  # one that has half to lose
+    inside, after = np.arange(len(before)) // 20 == tag, harmless.copy()
+    after[inside] = broken(harmless[inside], 0.5, rng)
+    after[~inside] = 1 - broken(1 - harmless[~inside], 0.5 / (tags - 1), rng)
+    request = PullRequest(before, rule, rng, tags=tags)
+    attempt = _until_passed(request, [after] * (4 if then == "reworded" else 1))
+    return request.attempt(harmless) if then == "repaired" else replace(attempt, metric=f"tag:{tag}")
 
 
 def whole(suite: Variants, rule: Rule, rng: Generator) -> Attempt:

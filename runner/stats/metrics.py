@@ -87,8 +87,8 @@ class MetricGate:
 
     def _collapse(self, metric: Gated, differs: Mask, line: float) -> Finding:
         """Whether it fell by `line` standard errors of both noises."""
-        lost = float((metric.baseline.mean - metric.candidate.mean)[differs].sum())
-        if lost > ROUNDING and len(metric.cases) >= LEAST_CASES:
+        drops = (metric.baseline.mean - metric.candidate.mean)[differs]
+        if drops.sum() > line * drops.max() > ROUNDING:  # most are within the noise of one unseen flip
             own = Contrast.between(metric.candidate, metric.baseline, differs, None)
             cases, reshuffled = own.differing, own.noise.reshuffle * own.noise.cases
             if metric.part == "tag" and self.whole and self.whole.differing > cases:

@@ -28,6 +28,8 @@ def meets(name, trials=60):
         "`tolerance: 0.1`, drop of 0.04",
         "Four rewordings of a drop of the tolerance",
         "Five rewordings of a critical case at 30%",
+        "20 tags, 5 scorers, harmless edit, 120 cases",
+        "One of 6 tags of 20 cases loses half",
     ],
 )
 def test_the_gate_keeps_its_error_rates(name):
