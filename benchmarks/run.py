@@ -13,6 +13,7 @@ BENCHMARKS = [
     local.throughput,
     served.replies,
     served.fleet,
+    local.metrics,
     local.rescoring,
     local.python_target,
     apps.python_app,

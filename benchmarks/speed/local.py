@@ -4,12 +4,14 @@ import sqlite3
 import sys
 from contextlib import closing
 from dataclasses import replace
+from statistics import median
+from tempfile import mkdtemp
 
 from benchmarks.findings import at_least, at_most, noted
 from benchmarks.speed import workloads as w
 from benchmarks.speed.workloads import LARGE, REALISTIC, SMALL, Workload
 from tests.support.project import files
-from tests.support.repos import write_files
+from tests.support.repos import ScratchRepo, write_files
 
 
 def _beside_bare(folder, workload, runs):
@@ -34,6 +36,28 @@ def throughput(folder):
         yield at_most(*ratio, most) if most else noted(*ratio)
         if workload is LARGE:
             yield at_most("large: memory", ours.megabytes, 150, " MB")
+
+
+def metrics(folder):
+    """A commit and its baseline, with and without 20 tags and 5 more metrics, each under a rule."""
+    rules = [{"tag": f"t{n}", "tolerance": 0.2, "min": 0.5} for n in range(20)]
+    rules += [{"metric": name, "max_increase": 1} for name in ("cost", "tokens")]
+    rules += [{"metric": "degraded", "max": 0}, {"metric": "latency_p95", "max": 60}]
+    rules += [{"metric": "f1", "scorer": "contains", "class": "Yes", "min": 0.5}]
+    plain = [{"question": f"{n}: {w.QUESTION}"} for n in range(LARGE.cases)]
+    tagged = [case | {"tags": f"t{n % 20}"} for n, case in enumerate(plain)]
+
+    def cpu_seconds(url, cases, **more):
+        place, fairdraw = w.project(folder, {}, LARGE.settings(url) | {"data_dir": mkdtemp(dir=folder)})
+        ScratchRepo(place).commit(files(LARGE.suite(**more), cases))
+        write_files(place, files(LARGE.suite("reworded ", **more)))
+        run = fairdraw("run")
+        assert (run.job["calls"], run.job["result"]["verdict"]) == (2 * LARGE.calls, "pass")
+        return run.cpu_seconds
+
+    with w.provider() as url:
+        ratios = [cpu_seconds(url, tagged, gate={"rules": rules}) / cpu_seconds(url, plain) for _ in range(5)]
+    yield at_most("large with 25 metrics under rules, CPU time over that without", median(ratios), 1.1)
 
 
 def million(folder):

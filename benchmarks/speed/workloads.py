@@ -60,6 +60,7 @@ class Timed:
     seconds: float
     megabytes: float
     out: str
+    cpu_seconds: float = 0
 
     @property
     def job(self):
@@ -84,7 +85,8 @@ _METER = """
 import os, sys, time
 began = time.perf_counter()
 _, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
-print("\\n", time.perf_counter() - began, usage.ru_maxrss, os.waitstatus_to_exitcode(status), file=sys.stderr)
+cpu = usage.ru_utime + usage.ru_stime
+print("\\n", time.perf_counter() - began, cpu, usage.ru_maxrss, os.waitstatus_to_exitcode(status), file=sys.stderr)
 """
 
 
@@ -92,9 +94,10 @@ def timed(*command, cwd=None, env=None):
     """Wall time from start to exit, and peak memory."""
     metered = [sys.executable, "-S", "-c", _METER, *map(str, command)]
     done = subprocess.run(metered, cwd=cwd, env=environment(env), capture_output=True, text=True)
-    seconds, peak, code = done.stderr.splitlines()[-1].split()
+    seconds, cpu, peak, code = done.stderr.splitlines()[-1].split()
     assert code == "0", done.stderr
-    return Timed(float(seconds), int(peak) / (2**20 if sys.platform == "darwin" else 2**10), done.stdout)
+    megabytes = int(peak) / (2**20 if sys.platform == "darwin" else 2**10)
+    return Timed(float(seconds), megabytes, done.stdout, float(cpu))
 
 
 def middle(runs):

@@ -51,6 +51,10 @@ def check_suite(service: Service, request: JobRequest, *, admin: bool) -> Estima
     )
     detects = sensitivity(edits, (floor.floor, floor.summary.cases) if floor else None, gate)
     missing = np.maximum(plan.repeats - scores.tally.drawn - scores.pending, 0)
+    if plan.times_baseline and BASELINE in plan.sides:  # it is drawn again beside what the commit lacks
+        lacks = {row.case: count for row, count in zip(plan.candidate.rows, missing.tolist(), strict=False)}
+        timed = {row.key: lacks[row.case] for row in plan.sides[BASELINE].rows}
+        missing = np.maximum(missing, [timed.get(row.key, 0) for row in rows])
     draws_missing, to_score = int(missing.sum()), int(missing.sum() + scores.pending.sum())
     sample = [rows[index] for index in np.flatnonzero(missing + scores.pending)[:_PRICED_CASES]]
     calls = [call for row in sample for call in _calls(planner, row)]

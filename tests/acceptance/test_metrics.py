@@ -96,7 +96,9 @@ def test_a_slower_p95_fails_and_a_slower_day_does_not(app):
     app.result(repeats=50)  # so that the baseline has all the draws that a job uses
     app.calls()
     usual[0] = 0.2
-    result = app.result(app.propose("harmless", suite("v2")))
+    harmless = app.propose("harmless", suite("v2"))
+    assert app.client.post("/v1/check", {"repo": app.name, "sha": harmless}).json["calls"] == 2 * 6 * 3
+    result = app.result(harmless)
     assert (failed(result), app.calls()) == ([], {"small": 2 * 6 * 3})
     assert by_name(result)["latency"]["baseline"] >= 0.2
     assert (app.result(app.commit())["decided"], app.calls()) == (result["decided"], {})
