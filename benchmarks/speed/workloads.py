@@ -85,8 +85,8 @@ _METER = """
 import os, sys, time
 began = time.perf_counter()
 _, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
-cpu = usage.ru_utime + usage.ru_stime
-print("\\n", time.perf_counter() - began, cpu, usage.ru_maxrss, os.waitstatus_to_exitcode(status), file=sys.stderr)
+seconds, cpu = time.perf_counter() - began, usage.ru_utime + usage.ru_stime
+print("\\n", seconds, cpu, usage.ru_maxrss, os.waitstatus_to_exitcode(status), file=sys.stderr)
 """
 
 

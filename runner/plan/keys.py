@@ -59,6 +59,8 @@ def verdict_key(
         key.name: {name: limit for name, limit in asdict(limits).items() if limit is not None}
         for key, limits in plan.rules
     }
+    ruled = {key.tag for key, _ in plan.rules}
+    tagged = sorted((case, tag) for case, info in plan.cases.items() for tag in info.tags if tag in ruled)
     return key_of(
         "verdict",
         [plan.gated_keys(side) for side in sides],
@@ -67,7 +69,7 @@ def verdict_key(
         (plan.threshold, plan.tolerance, plan.max_repeats, critical, plan.exempt),
         plan.baseline_parts if OLD_ON_CANDIDATE in plan.sides else None,
         *([gap] if gap else []),
-        *([rules] if rules else []),
+        *([rules, tagged] if rules else []),
     )
 
 

@@ -73,13 +73,19 @@ class Planner:
         """A plan with this candidate, under the trusted gate."""
         policy = self.revision.policy.suite
         severity = {case.id: case.severity for case in policy.cases}
-        # A commit can add a tag to a case, but cannot take the case out of a tag's comparison.
-        tags = {case.id: case.tags for case in policy.cases if kind == "evaluate"}
+        trusted = {case.id: case.tags for case in policy.cases if kind == "evaluate"}
+        ruled = policy.gate.ruled_tags
+
+        def tags_of(case: Case) -> tuple[str, ...]:
+            """A commit cannot take a case out of a tag, nor dilute a tag that a rule names."""
+            known = trusted.get(case.id, case.tags)
+            return (*known, *(tag for tag in case.tags if tag not in known and tag not in ruled))
+
         quarantined = {entry.case for entry in policy.quarantine}
         infos = {
             case.id: CaseInfo(
                 label_of(case.fields),
-                tuple(dict.fromkeys((*case.tags, *tags.get(case.id, ())))),
+                tags_of(case),
                 severity.get(case.id, case.severity),
                 case.id in quarantined,
             )

@@ -73,6 +73,17 @@ def test_a_rule_that_the_baseline_misses_too_blocks_only_the_trusted_branch_and_
     assert "tag:all fell" in app.result(app.propose("worse", suite("break:4", gate=rules)))["reason"]
 
 
+def test_only_the_trusted_branch_says_which_cases_a_rule_covers(app):
+    rules, cases = gate({"tag": "vip", "min": 0.6}), rows(10)
+    cases[0]["tags"] = cases[1]["tags"] = "vip"
+    app.push(suite(gate=rules), cases)
+    red = app.propose("pr", suite("break:1", gate=rules), rows(10, tags="vip"))
+    assert failed(app.result(red)) == ["tag:vip"]
+    app.switch("main")
+    app.push(cases=[*cases[:2], *rows(10, tags="vip")[2:]])
+    assert failed(app.result(red)) == []
+
+
 def test_a_dearer_prompt_fails(app):
     rules = gate({"metric": "cost", "max_increase": 0.25}, {"metric": "tokens", "max": 200})
     app.push(suite(gate=rules), rows(5))

@@ -52,6 +52,17 @@ def test_an_increase_on_a_baseline_with_no_figure_is_not_passed():
     assert cost([1] * 3, [np.nan] * 3, max_increase=0.25)[0] == "inconclusive"
 
 
+def test_a_rules_tolerance_takes_the_place_of_the_search_for_a_collapse():
+    after, before, cases = steady(110, 10).take(np.arange(120)[::-1]), steady(110, 10), np.arange(24)
+    verdicts = []
+    for limits in Limits(), Limits(tolerance=1):
+        tag = Gated("tag:refunds", cases, after.take(cases), before.take(cases), limits, "tag")
+        verdicts += [
+            decide(after, before, shared=mask(120), critical=mask(120), rule=RULE, metrics=[tag]).verdict
+        ]
+    assert verdicts == ["fail", "pass"]
+
+
 @pytest.mark.parametrize(("tolerance", "verdict"), [(None, "fail"), (0.1, "fail"), (0.4, "pass")])
 def test_a_tag_that_drops_by_less_than_the_tolerance_has_not_collapsed(tolerance, verdict):
     """Four of its twelve cases break, and four others mend."""

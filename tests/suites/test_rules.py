@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import jsonschema_rs
 import pytest
 import yaml
@@ -8,14 +11,14 @@ from runner.suites.load import load_suite
 from runner.suites.schema import suite_schema
 
 SUITE = """\
-cases: [{id: a, q: one, tags: [refunds, 2024], is: 007}, {id: b, q: two, is: Fraud, tags: other}]
+cases: [{id: a, q: one, tags: [refunds, 2024], label: 007}, {id: b, q: two, label: Fraud, tags: other}]
 target: {model: lab/small, prompt: "{{ q }}"}
-scorers: [{type: equals, name: intent, value: "{{ is_ }}"}, {type: length, max: 9}]
+scorers: [{type: equals, name: intent, value: "{{ label }}"}, {type: length, max: 9}]
 gate:
   rules:
     - {scorer: intent, min: 1}
     - RULE
-""".replace("is:", "is_:")
+"""
 
 
 def load(folder, rule):
@@ -37,12 +40,15 @@ def test_a_rule_names_its_metric_as_typed(tmp_path, rule, name):
     assert load(tmp_path, rule).gate.rules[1].key.name == name
 
 
-def test_editors_know_the_rules():
-    def fits(rule):
-        return jsonschema_rs.is_valid(suite_schema(), yaml.safe_load(SUITE.replace("RULE", rule)))
-
-    assert fits("{metric: recall, scorer: intent, class: fraud, min: 0.9}")
-    assert not fits("{metric: speed, max: 1}")
+def test_the_manuals_rules_load_and_editors_know_them(tmp_path):
+    (example,) = re.findall(
+        r"```yaml\n(.*?)```", (Path(__file__).parents[2] / "docs/gate.md").read_text(), re.S
+    )
+    text = SUITE.partition("gate:")[0].replace("type: length", "type: length, name: no_pii") + example
+    (tmp_path / "fairdraw.yaml").write_text(text)
+    assert len(load_suite(WorkingTree(tmp_path)).gate.rules) == 6
+    assert jsonschema_rs.is_valid(suite_schema(), yaml.safe_load(text))
+    assert not jsonschema_rs.is_valid(suite_schema(), yaml.safe_load(text.replace("cost", "speed")))
 
 
 @pytest.mark.parametrize(
