@@ -28,6 +28,11 @@ class Client(ABC):
         """The fields that name a suite at a commit."""
         return {**self.suite_of(suite), "sha": self.revision(revision)}
 
+    def expanded(self, revision: str | None, suites: Sequence[str]) -> list[str]:
+        """The suites that these paths and globs name, all from the repository's root."""
+        at = {"repo": self.repo(), "sha": self.revision(revision)}
+        return list(self.post("/v1/suite-files", **at, suites=suites)["suites"])
+
     def refreshed(self, jobs: Sequence[Json], wait: float = 0) -> list[Json]:
         """The first unfinished job gets `wait` seconds to end."""
         ids = unfinished(jobs)
@@ -55,6 +60,10 @@ class Client(ABC):
     @abstractmethod
     def link(self, job: str) -> str | None:
         """The address of the job's page."""
+
+
+def any_glob(paths: Sequence[str]) -> bool:
+    return any(wildcard in path for path in paths for wildcard in "*?[")
 
 
 def given(values: Json) -> Json:

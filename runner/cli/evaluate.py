@@ -8,7 +8,7 @@ import click
 
 from runner.ci.context import detect
 from runner.cli import options
-from runner.cli.client import Client, pull_request
+from runner.cli.client import Client, any_glob, pull_request
 from runner.cli.options import cli
 from runner.cli.output import Comment, ReportFiles, conclude, emit
 
@@ -37,11 +37,10 @@ def run(
     under test.
     """
     named = list(dict.fromkeys(client.suite(each) for each in suites or [""]))
-    at, paths = {"repo": client.repo(), "sha": client.revision(rev)}, named
-    if named[1:] or any(wildcard in named[0] for wildcard in "*?["):
-        paths = client.post("/v1/suite-files", **at, suites=named)["suites"]
-    request |= {"pr": pr or pull_request(rev)}
-    jobs = [client.post("/v1/jobs", **at, suite=path, **request) for path in paths]
+    # Of several, all are known to load before the first is posted.
+    paths = client.expanded(rev, named) if named[1:] or any_glob(named) else named
+    request |= {"repo": client.repo(), "sha": client.revision(rev), "pr": pr or pull_request(rev)}
+    jobs = [client.post("/v1/jobs", suite=path, **request) for path in paths]
     # The comment goes by what was typed, so that it stays one when a glob finds another suite.
     context = detect(os.environ)
     return conclude(client, jobs, files, Comment(context, "\n".join(sorted(named))) if context else None)

@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 from runner.cli import options
-from runner.cli.client import Client, Json, every_case, given
+from runner.cli.client import Client, Json, any_glob, every_case, given
 from runner.cli.options import cli
 from runner.cli.output import ReportFiles, conclude, json_mode, say
 from runner.errors import BadInput
@@ -140,7 +140,9 @@ def _stamps(files: Iterable[Path]) -> dict[Path, tuple[int, int]]:
     help="A setting of the target, such as target.params.temperature=0 or 'target.system={file: b.md}'.",
 )
 @click.option("--rev", "revs", multiple=True, metavar="REV", help="A commit or branch.")
-@click.option("--suite", "suites", multiple=True, metavar="FILE", help="A suite.  [default: fairdraw.yaml]")
+@click.option(
+    "--suite", "suites", multiple=True, metavar="FILE", help="A suite, or a glob.  [default: fairdraw.yaml]"
+)
 @_case
 @_tag
 @click.option("--limit", type=click.IntRange(1), metavar="N", help="At most so many cases.  [default: all]")
@@ -163,7 +165,10 @@ def compare(
     suite as it stands. All run on the first one's cases and scorers, under one budget. These outputs never
     count towards a verdict.
     """
-    axes = {"rev": list(revs), "suite": list(suites), "target.model": list(models)}
+    paths = list(map(client.suite, suites))
+    if any_glob(paths):
+        paths = client.expanded(revs[0] if revs else None, paths)
+    axes = {"rev": list(revs), "suite": paths, "target.model": list(models)}
     for setting in settings:
         key, is_pair, value = setting.partition("=")
         if not (is_pair and "." in key):
@@ -171,7 +176,7 @@ def compare(
         axes.setdefault(key.strip(), []).append(value)
     choices = _combinations({key: values for key, values in axes.items() if values})
     variants = [_variant(client, choice, name) for choice, name in zip(choices, _names(choices), strict=True)]
-    at = client.at(choices[0].get("rev"), choices[0].get("suite"))
+    at = client.at(choices[0].get("rev"), None) | given({"suite": choices[0].get("suite")})
     return conclude(client, [client.post("/v1/trials", **at, variants=variants, **request)], files)
 
 
@@ -208,5 +213,5 @@ def _names(choices: Sequence[dict[str, str]]) -> list[str]:
 def _variant(client: Client, choice: dict[str, str], name: str) -> Json:
     changes = dict(choice)
     rev, suite = changes.pop("rev", None), changes.pop("suite", None)
-    where = {"sha": rev and client.revision(rev), "suite": suite and client.suite(suite)}
+    where = {"sha": rev and client.revision(rev), "suite": suite}
     return {"name": name, "set": changes, **given(where)}

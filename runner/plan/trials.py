@@ -1,7 +1,7 @@
 """The plan of a trial: some of a suite's cases, and a side for each variant of its target."""
 
 import copy
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 from difflib import get_close_matches
 from typing import Any, cast
@@ -86,7 +86,7 @@ class _Variants:
         loaded = revision.own
         if variant.set:
             own_machine = self._planner.settings.own_machine
-            target = _changed(loaded, variant.set, own_machine=own_machine)
+            target = _changed(loaded, variant, own_machine=own_machine)
             loaded = replace(loaded, suite=replace(loaded.suite, target=target))
         same = loaded is self._planner.revision.own
         version = measured if same else render.versions.of(loaded, revision.sha)
@@ -126,8 +126,8 @@ def _parts(suite: Suite) -> dict[str, str]:
     return keys.parts_of(suite.scorers, suite.cases)
 
 
-def _changed(loaded: SuiteInTree, changes: Mapping[str, str], *, own_machine: bool) -> TargetSpec:
-    target = loaded.suite.target
+def _changed(loaded: SuiteInTree, variant: VariantRequest, *, own_machine: bool) -> TargetSpec:
+    target, changes = loaded.suite.target, variant.set
     spec = copy.deepcopy(target.model_dump(mode="json", exclude_defaults=True, by_alias=True))
     if not isinstance(target, ModelSpec):
         instead = "Compare commits with --rev, or suites with --suite."
@@ -151,7 +151,7 @@ def _changed(loaded: SuiteInTree, changes: Mapping[str, str], *, own_machine: bo
             holder.pop(steps[-1], None)
         else:
             holder[steps[-1]] = value
-    with Place(spec, "the variant", field="target").checking(type(target).model_fields):
+    with Place(spec, variant.name, field="target").checking(type(target).model_fields):
         return target_for(spec)
 
 

@@ -130,7 +130,7 @@ def test_compare_gives_one_table_and_the_cases_side_by_side(fairdraw, repo, mode
     [
         (["--rev", "bad"], {"the suite as it stands": 1, "bad": 0}),
         (["--rev", "bad", "--rev", "main"], {"bad": 0, "main": 1}),
-        (["--suite", "fairdraw.yaml", "--suite", "sub/b.yaml"], {"fairdraw.yaml": 1, "sub/b.yaml": 0}),
+        (["--suite", "fairdraw.yaml", "--suite", "sub/*"], {"fairdraw.yaml": 1, "sub/b.yaml": 0}),
         (["--set", WRONG], {"the suite as it stands": 1, "system=Be wrong.": 0}),
         (["--model", "lab/small", "--model", "lab/x", "--set", WRONG], {"lab/small": 0, "lab/x": 0}),
     ],
