@@ -19,13 +19,13 @@ def with_verdict(
     return sorted((m for m in metrics if m.name in names), key=lambda m: (m.rule is None, m.delta or 0))
 
 
-def failures(metrics: Sequence[Metric], findings: Mapping[str, Finding]) -> str:
-    """Empty if none failed."""
+def failures(metrics: Sequence[Metric], findings: Mapping[str, Finding], *, alone: bool) -> str:
+    """Empty if none failed. Beside another cause, those with no rule are only named."""
     failed = with_verdict(metrics, findings, "fail")
-    said = [_failure(each, findings[each.name]) for each in failed[:_TOLD]]
-    if rest := [each.name for each in failed[_TOLD:]]:
+    said = [_failure(each, findings[each.name]) for each in failed[:_TOLD] if alone or each.rule]
+    if rest := [each.name for each in failed[len(said) :]]:
         more = f" and {len(rest) - _NAMED:,} more" if rest[_NAMED:] else ""
-        said.append(f"Also failed: {', '.join(rest[:_NAMED])}{more}.")
+        said.append(f"Metrics that also failed: {', '.join(rest[:_NAMED])}{more}.")
     return " ".join(said)
 
 

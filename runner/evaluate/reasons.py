@@ -40,8 +40,9 @@ class Grounds:
 def explain(grounds: Grounds) -> Explanation:
     gate = grounds.gate
     if gate and gate.verdict == "fail":
-        others = metric_reasons.failures(grounds.metrics, gate.metrics)
-        said = others if gate.cause == "metric" else f"{_failure(grounds, gate)} {others}"
+        alone = gate.cause == "metric"
+        others = metric_reasons.failures(grounds.metrics, gate.metrics, alone=alone)
+        said = others if alone else f"{_failure(grounds, gate)} {others}"
         return Explanation("fail", said.strip())
     if grounds.doubt:
         return grounds.doubt
