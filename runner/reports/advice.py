@@ -12,7 +12,7 @@ _KEPT = "It goes on from where it stopped, and pays for no output twice."
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class Advice:
     text: str
     command: str | None = None
 
@@ -61,7 +61,7 @@ def _typed(*words: str) -> str:
     return shlex.join(["fairdraw", *words])
 
 
-def steps(commands: Commands) -> list[Step]:
+def advise(commands: Commands) -> list[Advice]:
     """Empty while a job runs, and where its result calls for nothing."""
     job = commands.job
     match job.result:
@@ -69,72 +69,74 @@ def steps(commands: Commands) -> list[Step]:
             return list(_after_verdict(result, commands))
         case FloorResult(unstable_cases=unstable) if unstable:
             return [
-                Step("To catch smaller drops, add cases, or reword or quarantine the unstable ones below.")
+                Advice("To catch smaller drops, add cases, or reword or quarantine the unstable ones below.")
             ]
         case RescoreResult(instrument_change=change) if change.disagreements:
-            return [Step("Read the cases below, and keep the new scorers if they judge these better.")]
+            return [Advice("Read the cases below, and keep the new scorers if they judge these better.")]
         case CalibrationResult():
             return [
-                Step("If it errs too often to rely on, reword its rubric or change its model, and repeat.")
+                Advice("If it errs too often to rely on, reword its rubric or change its model, and repeat.")
             ]
     match job.state:
         case "over_budget" if DAILY_BUDGET in (job.error or ""):
             raise_it = "ask an admin to raise `daily_budget_usd` in the settings"
-            return [Step(f"Run the check again tomorrow (UTC), or {raise_it} and run it today. {_KEPT}")]
+            return [Advice(f"Run the check again tomorrow (UTC), or {raise_it} and run it today. {_KEPT}")]
         case "over_budget":
             where = "" if job.working_tree else " on the main branch, rebase this change onto that"
             return [
-                Step(f"Raise `budget_usd` in {job.suite}{where}, and run the check again. {_KEPT}"),
-                Step(
+                Advice(f"Raise `budget_usd` in {job.suite}{where}, and run the check again. {_KEPT}"),
+                Advice(
                     "For one run, an admin or a local run can pass `--budget-usd` instead. Neither can go "
                     "above `job_budget_usd`, if the settings have it. `fairdraw check` estimates the cost."
                 ),
             ]
         case "error":
             fix = "If a provider or the app is down, wait until it is back; otherwise fix the cause above."
-            return [Step(f"{fix} Then run the check again. {_KEPT}")]
+            return [Advice(f"{fix} Then run the check again. {_KEPT}")]
         case "cancelled":
-            return [Step(f"To get a result, run the check again. {_KEPT}")]
+            return [Advice(f"To get a result, run the check again. {_KEPT}")]
     return []
 
 
-def _after_verdict(result: EvaluationResult, commands: Commands) -> Iterator[Step]:
+def _after_verdict(result: EvaluationResult, commands: Commands) -> Iterator[Advice]:
     changes, job = result.changes, commands.job
     broke = changes.degraded or changes.newly_erroring
     if result.override:
-        yield Step(
+        yield Advice(
             f"Nothing, since {result.override.by} let this change through. The check passes when run again."
         )
     elif result.blocks:
         yield from _to_unblock(result, commands)
     elif result.rescored:
-        yield Step(
+        yield Advice(
             "Nothing blocks the merge. Make sure that the new scores are the ones you want: later commits "
             "are measured against them. This lists the cases whose score moved, and why:",
             commands.rescore(),
         )
     elif broke:
-        yield Step("Nothing blocks the merge. To look into the cases that got worse:", commands.try_failed())
+        yield Advice(
+            "Nothing blocks the merge. To look into the cases that got worse:", commands.try_failed()
+        )
     elif result.verdict == "ungated":
         trusted = "Once the suite is committed" if job.working_tree else "Once the suite is"
-        yield Step(f"Nothing. {trusted} on the main branch, later changes are compared with it.")
+        yield Advice(f"Nothing. {trusted} on the main branch, later changes are compared with it.")
     else:
-        yield Step("Nothing. This check does not block the merge.")
+        yield Advice("Nothing. This check does not block the merge.")
 
 
-def _to_unblock(result: EvaluationResult, commands: Commands) -> Iterator[Step]:
+def _to_unblock(result: EvaluationResult, commands: Commands) -> Iterator[Advice]:
     again = "run this again" if commands.job.working_tree else "push again"
     tries = "This runs them on your working copy, and shows each output"
     if result.fails_on_usage_alone:
         slow = any(metric.unit == "seconds" for metric in result.blocking_metrics)
-        yield Step(f"Make the outputs {'faster' if slow else 'cheaper'}, and {again}.")
+        yield Advice(f"Make the outputs {'faster' if slow else 'cheaper'}, and {again}.")
     elif result.verdict == "fail":
-        yield Step(f"Fix the cases below, and {again}. {tries}:", commands.try_failed())
+        yield Advice(f"Fix the cases below, and {again}. {tries}:", commands.try_failed())
     elif result.advice:
-        yield Step(result.advice)
-    futile = "Running the check again with nothing changed gives the same result. " if result.final else ""
+        yield Advice(result.advice)
+    futile = "The check stays red however often it is run on this change. " if result.final else ""
     where = " in a CI job, where the results are kept" if commands.cases else ""
-    yield Step(
+    yield Advice(
         f"{futile}To merge the change as it is, ask an admin to override{where}, "
         "with a reason in place of WHY:",
         commands.override(),

@@ -31,7 +31,7 @@ def _add_gate(suite: Element, report: Report) -> None:
     test = SubElement(suite, "testcase", classname=suite.attrib["name"], name="gate")
     _mark(test, "gate")
     outcome = "error" if report.job.result is None else "failure" if report.red else None
-    advice = "".join(f" What to do: {step.text} {step.command or ''}".rstrip() for step in report.steps[:1])
+    advice = "".join(f" What to do: {each.text} {each.command or ''}".rstrip() for each in report.advice[:1])
     _conclude(test, outcome, f"{report.status}: {report.reason}{advice}", report_text(report))
 
 

@@ -23,7 +23,7 @@ _REFERENCE = re.compile(r"@|[#!%&~](?=[\w\"])|\$(?=\d+(?![\d.,]))|:(?=[^\s\d])|\
 _WORD_JOINER = "\u2060"
 
 # When room is short, blocks are kept in this order.
-_HEADLINE, _STEP, _SUMMARY, _DETAIL = range(4)
+_HEADLINE, _ADVICE, _SUMMARY, _DETAIL = range(4)
 
 
 def to_markdown(report: Report, limit: int | None = None) -> str:
@@ -64,9 +64,9 @@ def _escaped(text: str) -> str:
 def _blocks(report: Report) -> Iterator[tuple[int, str]]:
     yield _HEADLINE, f"### {_ICONS[report.tone]}{report.status}: {_inert(report.title, CELL_LENGTH)}"
     yield _HEADLINE, _inert(report.reason)
-    for number, step in enumerate(report.steps):
-        command = f"\n\n    {one_line(step.command, LINE_LENGTH)}" if step.command else ""
-        yield _STEP, f"{'' if number else '**What to do:** '}{_inert(step.text)}{command}"
+    for number, each in enumerate(report.advice):
+        command = f"\n\n    {one_line(each.command, LINE_LENGTH)}" if each.command else ""
+        yield _ADVICE, f"{'' if number else '**What to do:** '}{_inert(each.text)}{command}"
     if report.changes:
         yield _HEADLINE, f"**Cases: {wording.counts(report.changes)}**"
     for section in report.sections:

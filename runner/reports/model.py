@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from runner.reports import advice, metrics, sections, trials, wording
-from runner.reports.advice import Commands, Step
+from runner.reports import metrics, sections, trials, wording
+from runner.reports.advice import Advice, Commands, advise
 from runner.reports.sections import Section
 from runner.reports.wording import count, dollars, score
 from runner.views.base import DAILY_BUDGET
@@ -34,7 +34,7 @@ class Report:
     status: str
     tone: wording.Tone
     reason: str  # what happened
-    steps: Sequence[Step]  # what to do
+    advice: Sequence[Advice]  # what to do
     commands: Commands
     changes: Changes | None
     sections: Sequence[Section]
@@ -71,7 +71,7 @@ def build_report(job: Job, diff: Diff | None, link: str | None = None, *, in_ci:
         status=status,
         tone=tone,
         reason=_reason(job),
-        steps=advice.steps(commands),
+        advice=advise(commands),
         commands=commands,
         changes=_changes(job),
         sections=[part for part in parts if part.table or part.cases or part.samples or part.lines],

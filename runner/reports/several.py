@@ -6,7 +6,7 @@ from dataclasses import replace
 from defusedxml.ElementTree import fromstring, tostring
 
 from runner.reports import wording
-from runner.reports.advice import Step
+from runner.reports.advice import Advice
 from runner.reports.markdown import to_markdown
 from runner.reports.model import Report
 from runner.reports.sections import Section, Table
@@ -29,7 +29,7 @@ def with_overview(reports: Sequence[Report]) -> list[Report]:
         worst,
         title=f"{len(reports)} suites at {wording.revision(worst.job)}",
         reason=reason,
-        steps=[Step(step if blocking else "Nothing: this check does not block the merge.")],
+        advice=[Advice(step if blocking else "Nothing. This check does not block the merge.")],
         changes=None,
         sections=[Section("suites", "Suites", table)],
         overview=True,

@@ -53,10 +53,10 @@ def report_text(report: Report) -> str:
 
 def _report(report: Report) -> Iterator[_Line]:
     yield _Line(report.reason, label=f"{report.status.upper()}  ", label_style=_STYLES[report.tone])
-    for number, step in enumerate(report.steps):
-        yield _Line(step.text if number else f"What to do: {step.text}")
-        if step.command:
-            yield _Line(step.command, "bold", indent=4, wraps=False)
+    for number, each in enumerate(report.advice):
+        yield _Line(each.text if number else f"What to do: {each.text}")
+        if each.command:
+            yield _Line(each.command, "bold", indent=4, wraps=False)
     yield from _heading(report.title + (f": {wording.counts(report.changes)}" if report.changes else ""))
     for section in trials.for_terminal(report.job, report.link, report.sections):
         yield from _section(section)

@@ -100,7 +100,7 @@ def test_the_demo_tells_its_story_and_leaves_only_a_report(tmp_path):
     ran = cli("demo", cwd=tmp_path, env={"TMPDIR": tmp_path, "CI": "true", "FAIRDRAW_CONFIG": "absent.toml"})
     assert ran.code == 0, ran.err
     assert re.search(
-        r"simulated.* noise floor.* PASS .* FAIL .* FAIL again.* 0 calls", " ".join(ran.out.split())
+        r"simulated.* The noise.* PASS .* FAIL .* FAIL again.* 0 calls", " ".join(ran.out.split())
     )
     report = Path(ran.out.split()[-1])
     assert "warranty-blender" in report.read_text()

@@ -20,7 +20,8 @@ WIDTH = 1080
 def photograph(folder, model_url):
     prices = {name: {"input": 1.0, "output": 2.0} for name in ("bot", "judge")}
     providers = {"simulated": {"base_url": model_url, "prices": prices}}
-    settings = {"providers": providers, "repos": {"shop": {"url": folder / "shop"}}}
+    repos = {"shop": {"url": folder / "shop"}}
+    settings = {"providers": providers, "repos": repos, "public_url": "https://evals.example.com"}
     with Deployment(folder / "service", settings) as service, sync_playwright() as playwright:
         app = Project(folder / "shop", "shop", service, None)
         app.result(app.commit(shop.FILES, "Add the support bot"), kind="noise_floor", repeats=10)
