@@ -30,7 +30,7 @@ def advance(state: State) -> Conclusion:
         cases=len(plan.cases),
         repeats=plan.repeats,
         disagreements=len(worth_reading) if several else 0,
-        luck_of_best=luck_of_best([side.tally for side in dict.fromkeys(sides)]),
+        luck_of_best=luck_of_best(list({tuple(side.rows): side.tally for side in sides}.values())),
         instrument=instrument_of(plan.candidate, state.pins),
         notes=[*plan.notes, *_twins(state), *_uneven_load(state)],
     )
@@ -86,11 +86,11 @@ def _disagreements(state: State) -> Ints:
 
 
 def _twins(state: State) -> list[str]:
-    first: dict[int, str] = {}
+    first: dict[object, str] = {}
     return [
         f"{name} makes the same requests as {earlier}, so they share their outputs."
         for role, name in state.plan.variants.items()
-        if (earlier := first.setdefault(id(state.scores[role]), name)) != name
+        if (earlier := first.setdefault(tuple(state.scores[role].rows), name)) != name
     ]
 
 

@@ -64,7 +64,8 @@ def _state(tx: Transaction, job: StoredJob, plan: Plan, without: list[str], ledg
     if state.missing:
         return state
     scores = scores | read_sides(tx, plan, plan.sides.keys() & OLD_SCORERS, window, scores)
-    scores |= {role: with_classes(tx, plan, scores[role]) for role in (CANDIDATE, state.baseline) if role}
+    compared = filter(None, plan.variants or (CANDIDATE, state.baseline))
+    scores |= {role: with_classes(tx, plan, scores[role]) for role in compared}
     history = _history(tx, job, state)
     old_scores = scores.get(OLD_ON_BASELINE)
     if not history.old_judges.items() <= pins.items():

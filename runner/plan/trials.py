@@ -13,6 +13,7 @@ from runner.plan.commits import Revision, SuiteInTree
 from runner.plan.model import CANDIDATE, CaseInfo, Plan, Role, Side
 from runner.plan.planner import Planner, label_of
 from runner.plan.versions import Version
+from runner.stats.limits import NO_LIMITS
 from runner.suites.documents import as_data, parse_yaml, read_document
 from runner.suites.places import Place
 from runner.suites.suite import Case, Suite
@@ -35,6 +36,10 @@ def plan_trial(planner: Planner, request: TrialRequest) -> Plan:
     measured = replace(planner.own, cases=cases)
     plan.cases = {case.id: CaseInfo(label_of(case.fields), tuple(case.tags)) for case in cases}
     plan.case_fields = render.keep_fields(cases)
+    if kind == "comparison":  # a rule names the classes that matter, but a trial has no limits
+        scorers = {each.name for case in cases for each in (*suite.scorers, *case.scorers)}
+        ruled = dict.fromkeys(rule.key for rule in suite.gate.rules or ())
+        plan.rules = [(key, NO_LIMITS) for key in ruled if key.label and key.scorer in scorers]
     variants = _Variants(planner, request, plan)
     for variant in request.variants or [VariantRequest(name=suite.name)]:
         if variant.name in plan.variants.values():

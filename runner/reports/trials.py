@@ -2,11 +2,12 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from runner.reports.sections import ROWS_SHOWN, Sample, Section, Table
+from runner.reports.metrics import METRICS_SHOWN
+from runner.reports.sections import Sample, Section, Table
 from runner.reports.text import clip
 from runner.reports.wording import (
     MISSING,
@@ -18,18 +19,15 @@ from runner.reports.wording import (
     signed,
     signed_span,
 )
+from runner.views.base import Unit
+from runner.views.figures import figure
 from runner.views.jobs import CaseOutputs, DrawView, Job
 from runner.views.results import TrialResult, Variant
 from scorers.files import in_words
 
 _DISAGREEMENTS_PRINTED = 3
 _GIVEN_LENGTH = 2000
-_USAGE: dict[str, Callable[[float], str]] = {
-    "cost": lambda each: f"${1000 * each:,.3f}",
-    "tokens": "{:,.0f}".format,
-    "latency": "{:.2f} s".format,
-    "latency_p95": "{:.2f} s".format,
-}
+_USAGE: dict[str, Unit] = {"cost": "usd", "tokens": "tokens", "latency": "seconds", "latency_p95": "seconds"}
 _DIFFERENCES = {"better": "better", "worse": "worse", "unclear": "could be noise", None: ""}
 
 
@@ -127,14 +125,16 @@ def _table(variants: Sequence[Variant]) -> Table:
             signed(each.delta) if number > 1 else "",
             signed_span(each.delta_interval) if number > 1 else "",
             _DIFFERENCES[each.difference],
-            *(
-                MISSING if (value := each.value_of(name)) is None else show(value)
-                for name, show in _USAGE.items()
-            ),
+            *(_usage(each, name) for name in _USAGE),
         ]
         for number, each in enumerate(variants, 1)
     ]
     return Table(header, rows, figures=(1, 2, 3, 5, 6, 7, 8))
+
+
+def _usage(variant: Variant, metric: str) -> str:
+    value = variant.value_of(metric)
+    return MISSING if value is None else figure(value * (1000 if metric == "cost" else 1), _USAGE[metric])
 
 
 def _cautions(result: TrialResult) -> Iterator[str]:
@@ -150,20 +150,16 @@ def _cautions(result: TrialResult) -> Iterator[str]:
 
 
 def _breakdown(variants: Sequence[Variant]) -> Section:
-    """A row for each scorer and tag, and a column for each variant."""
+    """A row for each class with a rule, scorer and tag, and a column for each variant."""
     every = list(dict.fromkeys(metric.name for each in variants for metric in each.metrics))
     scorers, tags = ([name for name in every if name.startswith(kind)] for kind in ("scorer:", "tag:"))
-    names = [*(scorers if scorers[1:] else []), *tags]
-    rows = [
-        [name.replace(":", " ", 1), *(score(each.value_of(name)) for each in variants)]
-        for name in names[:ROWS_SHOWN]
-    ]
+    classes = [name for name in every if ":" in name and not name.startswith(("scorer:", "tag:"))]
+    names = [*classes, *(scorers if scorers[1:] else []), *tags]
+    rows = [[name, *(score(each.value_of(name)) for each in variants)] for name in names[:METRICS_SHOWN]]
     columns = range(1, len(variants) + 1)
-    header = ["", *(map(str, columns) if variants[1:] else ["Mean"])]
-    more = [f"And {len(names) - len(rows):,} more, in --json."] if names[ROWS_SHOWN:] else []
-    return Section(
-        "breakdown", "By scorer and tag", Table(header, rows, columns) if rows else None, lines=more
-    )
+    header = ["Metric", *(map(str, columns) if variants[1:] else ["Value"])]
+    more = [f"And {len(names) - len(rows):,} more, in --json."] if names[METRICS_SHOWN:] else []
+    return Section("breakdown", "Metrics", Table(header, rows, columns) if rows else None, lines=more)
 
 
 def _caveats(result: TrialResult) -> Iterator[str]:

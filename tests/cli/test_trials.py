@@ -152,9 +152,9 @@ def test_a_comparison_has_one_budget_and_resumes(fairdraw, repo, model):
     assert {call.body["temperature"] for call in model.requests[calls:]} == {0, 0.7}
 
 
-@pytest.mark.parametrize(
-    ("args", "named"),
-    [
+def test_bad_input_is_named_before_any_call(fairdraw, repo, model):
+    calls = model.total
+    for args, named in [
         (["try", "--case", "q9"], "no case 'q9'"),
         (["try", "--tag", "refunds"], "no tag 'refunds'"),
         (["try", "--failed", "abcdef12"], "no job"),
@@ -170,13 +170,19 @@ def test_a_comparison_has_one_budget_and_resumes(fairdraw, repo, model):
         (["compare", "--set", "target.system={file: ../settings.toml}"], "settings.toml"),
         (["compare", "--rev", "nowhere"], "nowhere"),
         (["compare", *(f"--set=target.params.seed={n}" for n in range(21))], "21 variants"),
-    ],
-)
-def test_bad_input_is_named_before_any_call(fairdraw, repo, model, args, named):
-    calls = model.total
-    ran = fairdraw(*args)
-    assert (ran.code, model.total) == (2, calls)
-    assert named in ran.err and "Traceback" not in ran.err
+    ]:
+        ran = fairdraw(*args)
+        assert (ran.code, model.total) == (2, calls), args
+        assert named in ran.err and "Traceback" not in ran.err
+
+
+def test_compare_gives_the_metrics_of_the_classes_that_rules_name(fairdraw, repo):
+    write_cases(repo, [{"id": f"q{n}", "question": kind, "answer": kind} for n, kind in enumerate("aabb")])
+    rule = "gate: {rules: [{metric: recall, scorer: equals, class: a, min: 0.9}]}\n"
+    repo.write({"fairdraw.yaml": quiz.SUITE.replace("contains", "equals") + rule})
+    ran = fairdraw("compare", *(f"--set=target.prompt={each}" for each in ("a", "b", "{{ 'b' }}")), "-k", 1)
+    assert ran.code == 0 and "recall:a scorer:equals 1.000 0.000 0.000" in " ".join(ran.out.split())
+    assert "makes the same requests as prompt=b" in ran.out
 
 
 def test_the_command_that_the_importer_prints_runs(fairdraw, model):
