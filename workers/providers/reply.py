@@ -78,7 +78,7 @@ def parse_arguments(arguments: Any) -> Any:
     """A tool call's arguments as a value. Broken JSON is the model's own answer, and stays text."""
     try:
         value = load(arguments.encode()) if isinstance(arguments, str) else arguments
-        orjson.dumps([[[[value]]]])  # it must still fit when it is stored inside an output
+        orjson.dumps([[[[[value]]]]])  # it must still fit when it is stored inside a turn of an output
     except MALFORMED:
         return arguments if isinstance(arguments, str) else json.dumps(arguments)
     return value

@@ -33,7 +33,7 @@ Your goal: {{goal}}
 
 Write only your next message, as briefly as a real user would. Give details when they are needed.
 Once the goal is reached, or it is clear that it will not be, write only {_DONE}"""
-_BEGIN = "(The assistant is waiting. Write your first message.)"
+_BEGIN = "Hello. What can I do for you?"  # some providers refuse a conversation that the model begins
 
 
 def request_of(target: TargetSpec, render: Render, fields: Mapping[str, Any]) -> Request:
