@@ -1,14 +1,12 @@
 """A job's next step: the draws and scores that it still needs, or its result."""
 
 from collections.abc import Callable
-from math import ceil
 
 from runner.evaluate import calibration, evaluation, floor, rescore, trial
 from runner.evaluate.state import MOST_UNSCORED, Conclusion, Need, NoResult, State, in_turns
 from runner.plan.model import CANDIDATE
 from runner.views.base import Kind
 
-_LEAST_TURNS = 16  # or a server that queues its calls would make the first variant look the fastest
 _MOST_MOVES = 5
 _MOST_ROUNDS = 200
 _KINDS: dict[Kind, Callable[[State], list[Need] | Conclusion]] = {
@@ -32,7 +30,7 @@ def advance(state: State) -> list[Need] | Conclusion:
     if state.run.rounds > _MOST_ROUNDS:
         raise NoResult(f"the job did not settle in {_MOST_ROUNDS} rounds; run it again to go on")
     if state.missing and state.plan.variants:
-        return in_turns(state.missing, state.plan.repeats, ceil(len(state.plan.cases) / _LEAST_TURNS))
+        return in_turns(state.missing, state.plan.repeats, len(state.plan.cases))
     if state.missing:
         return floor.repeat_by_repeat(state.missing) if state.plan.kind == "noise_floor" else state.missing
     if not state.plan.variants:  # a trial shows a broken scorer's error beside each output

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
+from math import ceil
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -18,7 +19,8 @@ from runner.views.results import Result
 from runner.views.stored import Build, Outcome, ReferenceFigures, RunState, StoredVerdict, Summary
 
 MOST_UNSCORED = 0.02
-_DRAWS_A_TURN = 24
+_DRAWS_A_TURN = 48
+_LEAST_TURNS = 16  # or a server that queues its calls would make the first variant look the fastest
 
 # "retry" also redoes unscored draws, "probe" has one draw judged again, and "again" is a second opinion.
 # "fresh" counts only the job's own draws.
@@ -41,12 +43,13 @@ class Need(NamedTuple):
     wave: int = 0  # a key's needs are met in this order
 
 
-def in_turns(needs: Sequence[Need], repeats: int, most_cases: int = _DRAWS_A_TURN) -> list[Need]:
+def in_turns(needs: Sequence[Need], repeats: int, cases: int) -> list[Need]:
     """Sides take turns, so that they meet the same load and a broken one shows before much is spent."""
-    seen, cases, ordered = Counter[Role](), min(most_cases, max(3, _DRAWS_A_TURN // repeats)), []
+    seen, ordered = Counter[Role](), []
+    cases_a_turn = min(ceil(cases / _LEAST_TURNS), max(3, _DRAWS_A_TURN // repeats))
     sides = list(dict.fromkeys(need.side for need in needs))
     for need in needs:
-        turn = seen[need.side] // cases
+        turn = seen[need.side] // cases_a_turn
         order = sides[::-1] if turn % 2 else sides  # whoever goes second waits in a server's queue
         ordered.append(need._replace(wave=turn * len(sides) + order.index(need.side)))
         seen[need.side] += 1
@@ -179,7 +182,7 @@ class State:
                 own = np.bincount(scores.case[[job == self.job for job in scores.job]], minlength=len(more))
                 wants = np.minimum(own + sizes, self.plan.window)
                 needs += self.needs_of(role, wants - own, wants, "fresh")
-        return in_turns(needs, max(1, int(more.max())))
+        return in_turns(needs, max(1, int(more.max())), len(more))
 
     @cached_property
     def target_builds(self) -> dict[str, str]:
