@@ -47,7 +47,8 @@ def _latency_p95(of: Subject) -> Tally:
     if weights.any():
         known, shares = weights > 0, [0.925, 0.95, 0.975]
         low, p95, high = np.quantile(seconds[known], shares, weights=weights[known], method="inverted_cdf")
-        over = (seconds > p95) - np.average(seconds > p95, weights=weights)
+        # Of few draws it is the slowest, which must count as over, or it would have no noise.
+        over = (seconds >= p95) - np.average(seconds >= p95, weights=weights)
         seconds = np.where(known, p95 + over * (high - low) / (shares[2] - shares[0]), np.nan)
     return of.scores.tally_of(seconds).take(of.cases)
 

@@ -116,6 +116,19 @@ def test_a_slower_p95_fails_and_a_slower_day_does_not(app):
     assert failed(app.result(app.propose("slow", suite("slow")))) == ["latency_p95"]
 
 
+def test_one_slow_call_is_no_slower_p95(app):
+    delays = iter([0.5])
+
+    async def answer(call):
+        await asyncio.sleep(0.1 + (next(delays, 0) if "v2" in call.prompt else 0))
+        return "right"
+
+    app.fake.answer = answer
+    app.push(suite(gate=gate({"metric": "latency_p95", "max_increase": 1.5})), rows(6))
+    result = app.result(app.propose("pr", suite("v2")))
+    assert (failed(result), result["repeats"] > 3) == ([], True)
+
+
 def test_stored_latency_is_not_compared(app):
     app.push(suite(), rows(2))
     app.result()
@@ -164,11 +177,11 @@ def test_a_collapse_in_one_classs_recall_fails_and_the_matrix_shows_where_it_wen
 
     app.fake.answer, of_fraud = answer, {"scorer": "intent", "class": "fraud"}
     rules = [of_fraud | {"metric": name, "min": 0.5} for name in ("precision", "f1")]
-    rules.append(of_fraud | {"metric": "recall", "min": 0.9})
+    rules += [of_fraud | {"metric": "recall", "min": 0.9}, of_fraud | {"metric": "f1", "tolerance": 0.2}]
     cases = [row | {"intent": intent} for row, intent in zip(rows(20), intents, strict=True)]
     app.push(suite(scorers=[INTENT], gate=gate(*rules) | {"tolerance": 0.9}), cases)
     result = app.result(app.propose("pr", suite("v2", scorers=[INTENT])))
-    assert failed(result) == ["recall:fraud scorer:intent"]
+    assert failed(result) == ["f1:fraud scorer:intent", "recall:fraud scorer:intent"]
     values = [
         by_name(result)[f"{name}:fraud scorer:intent"]["value"] for name in ("precision", "recall", "f1")
     ]
