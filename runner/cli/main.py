@@ -43,7 +43,7 @@ def main() -> None:
 
 def _tune_process() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin; read when numpy loads
-    gc.set_threshold(100_000, 20, 50)  # calls make many objects and few cycles
+    gc.set_threshold(300_000, 20, 50)  # imports and calls make many objects and few cycles
     sys.setswitchinterval(0.001)  # or a ledger thread waits 5 ms for the busy loop, at every statement
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)

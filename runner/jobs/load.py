@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import repeat
+from typing import Any
 
 import numpy as np
 import orjson
@@ -24,7 +25,6 @@ from runner.stats.contrast import Noise
 from runner.views.stored import ReferenceFigures, RunState, Summary
 
 _CASES_A_READ = 2000
-_DRAWS_A_READ = 20_000
 _OUTPUTS_A_READ = 300  # outputs can be large
 _FLOORS_SEARCHED = 30
 _EDITS_SEARCHED = 50
@@ -94,6 +94,8 @@ def read_sides(
         rows = [by_case.get(row.case) for row in plan.candidate.rows]
         same = next((each for each in (*known.values(), *found.values()) if each.rows == rows), None)
         found[role] = same or read_scores(tx, plan, rows, window)
+        if not same and role not in OLD_SCORERS:  # those read the draws of another side
+            found[role] = _with_usage(tx, found[role])
     return found
 
 
@@ -124,10 +126,6 @@ def read_scores(tx: Transaction, plan: Plan, rows: Sequence[Row | None], window:
     last -= 1
     last[case] = slot
     read = ~(values == MISSING).any(axis=1)
-    keys = [row.key if row else "" for row in rows]
-    drawn = [(keys[index], at) for index, at in zip(case[read].tolist(), slot[read].tolist(), strict=True)]
-    used = [each for part in chunks(drawn, _DRAWS_A_READ) for each in draws.usage(tx, part)]
-    job = [each.pop() for each in used]
     return Scores(
         rows=rows,
         weights=weights,
@@ -138,10 +136,28 @@ def read_scores(tx: Transaction, plan: Plan, rows: Sequence[Row | None], window:
         slot=slot[read],
         errored=np.isin(np.flatnonzero(read), errored),
         values=values[read],
-        usage=np.array(used, dtype=np.float64).reshape(-1, 3) / (1e9, 1, 1e6),
-        job=job,
+        usage=np.full((read.sum(), 3), np.nan),
+        job=[""] * read.sum(),
         models=frozenset(model for text in build_texts for model in orjson.loads(text)),
     )
+
+
+def _with_usage(tx: Transaction, scores: Scores) -> Scores:
+    """With each draw's cost, tokens, latency and job, which `read_scores` leaves unknown."""
+    cases, firsts = np.unique(scores.case, return_index=True)
+    keys = [row.key for case in cases.tolist() if (row := scores.rows[case])]
+    case_of = dict(zip(keys, cases.tolist(), strict=True))
+    ids: list[int] = []
+    columns: list[list[Any]] = [[], [], [], []]
+    for part in chunks(list(zip(keys, scores.slot[firsts].tolist(), strict=True)), _CASES_A_READ):
+        for key, slots, *lists in draws.usage(tx, dict(part)):
+            ids += [case_of[key] << 32 | slot for slot in slots]
+            for column, values in zip(columns, lists, strict=True):
+                column += values
+    order = np.argsort(ids)
+    places = order[np.searchsorted(ids, scores.case << 32 | scores.slot, sorter=order)]
+    used = np.array(columns[:3], dtype=np.float64).T[places] / (1e9, 1, 1e6)
+    return replace(scores, usage=used, job=[columns[3][place] for place in places.tolist()])
 
 
 def floors(

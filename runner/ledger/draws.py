@@ -249,12 +249,11 @@ def _average(cost: Column) -> Column:
     return sa.cast(sa.func.avg(cost), sa.BigInteger)
 
 
-def usage(tx: Transaction, slots: Sequence[tuple[str, int]]) -> list[list[Any]]:
-    """For each draw: its nanodollars, tokens and microseconds, each None if unknown, and its job."""
-    columns = [_d.cost, _d.tokens, _d.latency, _d.job, _d.slot, _d.key]
-    rows = tx.bulk(columns, _these(tx, _d, slots)) if slots else []
-    found = {(row.pop(), row.pop()): row for row in rows}
-    return [found[slot] for slot in slots]
+def usage(tx: Transaction, first_slots: Mapping[str, int]) -> list[list[Any]]:
+    """Each key with lists of its draws from that slot on: slot, nanodollars, tokens, microseconds and job."""
+    key, slot = _split(tx.each(f"{key}{slot}" for key, slot in first_slots.items()))
+    lists = [tx.gather(column) for column in (_d.slot, _d.cost, _d.tokens, _d.latency, _d.job)]
+    return tx.bulk([_d.key, *lists], _d.key == key, _d.slot >= sa.cast(slot, sa.Integer), by=[_d.key])
 
 
 def outputs(tx: Transaction, slots: Collection[tuple[str, int]]) -> dict[tuple[str, int], Any]:
