@@ -3,8 +3,6 @@
 DeepEval is installed in an environment of its own, which is removed afterwards.
 """
 
-import shutil
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -16,15 +14,8 @@ from benchmarks.speed.workloads import LARGE
 DEEPEVAL = "deepeval==4.3.1"
 
 
-def _install(folder):
-    uv, python = shutil.which("uv") or Path(sys.executable).with_name("uv"), folder / "bin" / "python"
-    subprocess.run([uv, "venv", "--quiet", "--python", sys.executable, folder], check=True)
-    subprocess.run([uv, "pip", "install", "-q", "--compile-bytecode", "-p", python, DEEPEVAL], check=True)
-    return python
-
-
 def beside_deepeval(folder, workload=LARGE):
-    python = _install(folder / "venv")
+    python = w.install(folder / "venv", DEEPEVAL)
     quiet = {"DEEPEVAL_TELEMETRY_OPT_OUT": 1, "HOME": folder}
     with w.provider() as url:
         before = [w.embedded(folder, workload, url) for _ in range(2)]

@@ -11,6 +11,9 @@ from benchmarks.speed import apps, local, served
 
 BENCHMARKS = [
     local.throughput,
+    local.start_up,
+    local.installed_size,
+    local.trials,
     served.replies,
     served.fleet,
     local.metrics,

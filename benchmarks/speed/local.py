@@ -1,6 +1,8 @@
 """The embedded run, from the command line, start-up included."""
 
+import re
 import sqlite3
+import subprocess
 import sys
 from contextlib import closing
 from dataclasses import replace
@@ -26,7 +28,7 @@ def _beside_bare(folder, workload, runs):
 def throughput(folder):
     for name, workload, runs, most in [
         ("small", SMALL, 5, None),
-        ("large", LARGE, 5, 3),
+        ("large", LARGE, 5, 2),
         ("realistic", REALISTIC, 1, 1.1),
     ]:
         ours, bare = _beside_bare(folder, workload, runs)
@@ -36,6 +38,34 @@ def throughput(folder):
         yield at_most(*ratio, most) if most else noted(*ratio)
         if workload is LARGE:
             yield at_most("large: memory", ours.megabytes, 150, " MB")
+
+
+def start_up(folder):
+    with w.provider() as url:
+        runs = [
+            w.project(folder, Workload(1).files(), SMALL.settings(url))[1]("run", PYTHONPROFILEIMPORTTIME=1)
+            for _ in range(5)
+        ]
+    seconds = [sum(map(int, re.findall(r"import time: +(\d+)", run.err))) / 1e6 for run in runs]
+    yield at_most("the imports of a local run", median(seconds), 0.25, " s")
+
+
+def installed_size(folder):
+    w.install(folder, w.HERE.parents[1], "--constraint", w.HERE.parents[1] / "constraints.txt")
+    kilobytes = int(subprocess.check_output(["du", "-sk", folder]).split()[0])
+    yield at_most("a virtual environment with pip, fairdraw and bytecode", kilobytes / 1024, 200, " MB")
+
+
+def trials(folder):
+    variants = ["--set", "target.params.temperature=0", "--set", "target.params.temperature=1", "-k", "1"]
+    with w.provider() as url:
+        for workload in Workload(10), Workload(10_000):
+            _, fairdraw = w.project(folder, workload.files(), workload.settings(url))
+            size = f"{workload.cases:,} cases"
+            yield at_most(f"`try`, five of {size}", fairdraw("try", as_json=False).seconds, 1, " s")
+            for what in "two variants", "the same again":
+                run = fairdraw("compare", *variants, as_json=False)
+                yield noted(f"`compare` on {size}: {what}", run.seconds, " s")
 
 
 def metrics(folder):
@@ -105,7 +135,7 @@ def rescoring(folder):
     run = fairdraw("rescore")
     assert (run.job["calls"], run.job["result"]["mean"], run.job["progress"]["done"]) == (0, 1, outputs)
     yield at_least(
-        f"{outputs:,} outputs with two new mechanical scorers, a second", outputs / run.seconds, 20_000
+        f"{outputs:,} outputs with two new mechanical scorers, a second", outputs / run.seconds, 40_000
     )
     yield at_most("memory", run.megabytes, 300, " MB")
 

@@ -1,6 +1,7 @@
 """The jobs that are timed, and the timing of a process."""
 
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -61,6 +62,7 @@ class Timed:
     megabytes: float
     out: str
     cpu_seconds: float = 0
+    err: str = ""
 
     @property
     def job(self):
@@ -97,7 +99,15 @@ def timed(*command, cwd=None, env=None):
     seconds, cpu, peak, code = done.stderr.splitlines()[-1].split()
     assert code == "0", done.stderr
     megabytes = int(peak) / (2**20 if sys.platform == "darwin" else 2**10)
-    return Timed(float(seconds), megabytes, done.stdout, float(cpu))
+    return Timed(float(seconds), megabytes, done.stdout, float(cpu), done.stderr)
+
+
+def install(folder, *what):
+    """Make a virtual environment with these packages, and return its Python."""
+    uv, python = shutil.which("uv") or Path(sys.executable).with_name("uv"), folder / "bin" / "python"
+    subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+    subprocess.run([uv, "pip", "install", "-q", "--compile-bytecode", "-p", python, *what], check=True)
+    return python
 
 
 def middle(runs):
@@ -110,8 +120,10 @@ def project(parent, made, settings):
     write_files(folder, made)
     config = write_settings(folder.with_suffix(".toml"), {"data_dir": folder / ".fairdraw"} | settings)
 
-    def fairdraw(*words, as_json=True):
-        return timed(FAIRDRAW, *words, *["--json"] * as_json, cwd=folder, env={"FAIRDRAW_CONFIG": config})
+    def fairdraw(*words, as_json=True, **env):
+        return timed(
+            FAIRDRAW, *words, *["--json"] * as_json, cwd=folder, env=env | {"FAIRDRAW_CONFIG": config}
+        )
 
     return folder, fairdraw
 
