@@ -134,13 +134,9 @@ def _parts(suite: Suite) -> dict[str, str]:
 def _changed(loaded: SuiteInTree, variant: VariantRequest, *, own_machine: bool) -> TargetSpec:
     target, changes = loaded.suite.target, variant.set
     spec = copy.deepcopy(target.model_dump(mode="json", exclude_defaults=True, by_alias=True))
-    if not isinstance(target, ModelSpec):
-        instead = "Compare commits with --rev, or suites with --suite."
-        if "target.model" in changes:
-            raise BadInput(f"{loaded.suite.path}: the target is an app, which picks its own model. {instead}")
-        # Otherwise a token would be enough to run a command of one's choice, with no commit.
-        if not own_machine:
-            raise Forbidden(f"on a service, only the settings of a model target can be changed. {instead}")
+    instead = "Compare commits with --rev, or suites with --suite."
+    if "target.model" in changes and not isinstance(target, ModelSpec):
+        raise BadInput(f"{loaded.suite.path}: the target is an app, which picks its own model. {instead}")
     for name, text in changes.items():
         root, *steps = name.split(".")
         if root != "target" or not steps or not all(steps):
@@ -152,15 +148,18 @@ def _changed(loaded: SuiteInTree, variant: VariantRequest, *, own_machine: bool)
         for step in steps[:-1]:
             if not isinstance(holder := holder.setdefault(step, {}), dict):
                 raise BadInput(f"cannot set {name!r}: `{step}` has no settings inside it")
-        if (value := _value(loaded, name, text)) is None:
+        if (value := _value(loaded, name, text, own_machine=own_machine)) is None:
             holder.pop(steps[-1], None)
         else:
             holder[steps[-1]] = value
+    # Otherwise a token would be enough to run a command of one's choice, with no commit.
+    if not own_machine and ModelSpec.kind not in spec:
+        raise Forbidden(f"on a service, only the settings of a model target can be changed. {instead}")
     with Place(spec, variant.name, field="target").checking(type(target).model_fields):
         return target_for(spec)
 
 
-def _value(loaded: SuiteInTree, name: str, text: str) -> Any:
+def _value(loaded: SuiteInTree, name: str, text: str, *, own_machine: bool) -> Any:
     """As in a suite file, but text needs no quotes, whatever colons and braces it holds."""
     is_text = name.rpartition(".")[2] in _TEXT
     structured = text.startswith(("[", "{")) and not text.startswith(("{{", "{%"))
@@ -172,6 +171,8 @@ def _value(loaded: SuiteInTree, name: str, text: str) -> Any:
         return text
     match value:
         case {"file": str(file), **rest} if structured and not rest:
+            if not own_machine:  # results show the request, and a token gives no right to read the source
+                raise Forbidden(f"on a service, {name} cannot name a file. Give the file's text instead.")
             path = paths.join(loaded.folder, file)
             return as_data(read_document(loaded.tree.read(path), path))
         case None if text.strip() in ("", "null"):

@@ -61,7 +61,13 @@ def test_a_token_gets_no_more_from_a_trial_than_from_a_commit(app):
     assert (job["state"], job["budget_usd"]) == ("done", 0.5)
     assert viewer.get(f"/v1/jobs/{job['id']}").json["result"] == job["result"]
 
-    sha = app.propose("code", suite(target={"command": ["echo", "right"]}))
-    other = [{"name": "other", "set": {"target.command": '["echo", "other"]'}}]
-    refused = ci.post("/v1/trials", body | {"sha": sha, "variants": other})
-    assert refused.status == 403 and "--rev" in refused.json["error"]
+    code = app.propose("code", suite(target={"command": ["echo", "right"]}))
+    command = {"target.command": '["echo", "other"]'}
+    no_model = dict.fromkeys(["target.model", "target.prompt", "target.params"], "null")
+    for sha, changes, advice in (
+        (code, command, "--rev"),
+        ("main", no_model | command, "--rev"),
+        ("main", {"target.system": "{file: cases.jsonl}"}, "the file's text"),
+    ):
+        refused = ci.post("/v1/trials", body | {"sha": sha, "variants": [{"name": "other", "set": changes}]})
+        assert refused.status == 403 and advice in refused.json["error"]
