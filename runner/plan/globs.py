@@ -17,11 +17,11 @@ def find_suites(service: Service, at: SuitesAt) -> list[str]:
     named: dict[str, None] = {}
     required: set[str] = set()
     for pattern in (paths.join("", each) for each in at.suites):
-        if own.exists(pattern) or paths.fixed_part(pattern) == pattern:
+        if paths.fixed_part(pattern) == pattern:
             named[pattern] = None
             continue
         before = suites_among(trusted, trusted.glob(pattern)) if trusted else []
-        found = sorted({*suites_among(own, own.glob(pattern)), *filter(own.exists, before)})
+        found = sorted({*suites_among(own, own.glob(pattern)), *filter(own.exists, [pattern, *before])})
         if not found and (on_trusted or not before):
             raise BadInput(f"no suite matches {pattern!r}")
         named |= dict.fromkeys(found)

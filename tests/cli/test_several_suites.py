@@ -53,6 +53,11 @@ def test_a_glob_does_not_let_a_commit_drop_a_suite(fairdraw, branch, model, text
         assert (ran.code, model.total) == (2, calls) and "evals/b.yaml" in ran.err
 
 
+def test_a_file_named_like_the_glob_hides_no_other_suite(fairdraw, branch):
+    branch.commit({GLOB: suite("a"), "evals/b.yaml": suite("b", "Be wrong.")})
+    assert fairdraw("run", "change", "--suite", GLOB).code == 1
+
+
 def test_a_renamed_suite_answers_to_its_old_self(fairdraw, branch):
     branch.git("rm", "-q", "evals/b.yaml")
     branch.commit({"evals/c.yaml": suite("b", "Be wrong.")})
