@@ -1,7 +1,9 @@
 """An evaluation: draw what the gate asks for, then give the verdict, or repeat the one already given."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -230,10 +232,9 @@ class _Evaluation(Measures):
         advice = (
             "Split it into two pull requests: one for the scorers, and one for the prompt, model or code."
         )
-        changed = self.instrument_change.parts if self.instrument_change else []
-        for name in (key.scorer for key, _ in self.plan.rules if key.scorer):
-            if any(part.startswith(f"scorer {name}: ") for part in changed):
-                return _Blocker(f"{together}. It edits the scorer {name}, which a rule rests on.", advice)
+        for case, name in self._edited_under_a_rule():
+            edits = f"It edits what the scorer {name} checks in case {case}, and a rule rests on that"
+            return _Blocker(f"{together}. {edits}.", advice)
         on_candidate, _ = self.offset(self.state.candidate, self.state.scores[OLD_ON_CANDIDATE])
         for moved in (self._offset_on_baseline[0], on_candidate):
             if moved and exceeds_noise(moved, self.compared):
@@ -244,6 +245,19 @@ class _Evaluation(Measures):
         if any(map(self.state.problem, OLD_SCORERS)):
             return _Blocker(f"{together}, and the old scorers cannot run.", advice, self.keys.no_old_scorers)
         return None
+
+    def _edited_under_a_rule(self) -> Iterator[tuple[str, str]]:
+        """Cases and their scorers. A rule can turn on one case, which the mean's offset would never show."""
+        plan, ruled = self.plan, {key.scorer for key, _ in self.plan.rules}
+        pairs = zip(self.state.scores[OLD_ON_CANDIDATE].rows, plan.candidate.rows, strict=True)
+        for old, new in compress(pairs, self.state.counted):
+            if old:
+                checks = dict(
+                    zip((each.name for each in plan.scorer_sets[new.scorers]), new.checks, strict=True)
+                )
+                for scorer, check in zip(plan.scorer_sets[old.scorers], old.checks, strict=True):
+                    if scorer.name in ruled and checks.get(scorer.name) != check:
+                        yield old.case, scorer.name
 
     def _nothing_measured(self) -> _Blocker | None:
         outputs, best = self.state.outputs, self.tally.mean.max()

@@ -49,7 +49,7 @@ class SuiteInTree:
         critical = [case.fields for case in suite.cases if case.severity == "critical"]
         quarantined = sorted(entry.case for entry in suite.quarantine)
         gate = suite.gate.model_dump(exclude_defaults=True)
-        ruled = suite.gate.ruled_tags
+        ruled = {rule.tag for rule in suite.gate.rules or ()}
         tagged = [(case.id, tag) for case in suite.cases for tag in case.tags if tag in ruled]
         return key_of(gate, suite.least_repeats, severe, quarantined, *critical, *tagged)
 

@@ -74,12 +74,12 @@ class Planner:
         policy = self.revision.policy.suite
         severity = {case.id: case.severity for case in policy.cases}
         trusted = {case.id: case.tags for case in policy.cases if kind == "evaluate"}
-        ruled = policy.gate.ruled_tags
+        watched = {tag for tags in trusted.values() for tag in tags}
 
         def tags_of(case: Case) -> tuple[str, ...]:
-            """A commit cannot take a case out of a tag, nor dilute a tag that a rule names."""
+            """A commit cannot take a case out of a tag, nor dilute a tag with other cases."""
             known = trusted.get(case.id, case.tags)
-            return (*known, *(tag for tag in case.tags if tag not in known and tag not in ruled))
+            return (*known, *(tag for tag in case.tags if tag not in known and tag not in watched))
 
         quarantined = {entry.case for entry in policy.quarantine}
         infos = {

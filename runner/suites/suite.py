@@ -85,10 +85,6 @@ class Gate(_Section):
     )
     rules: list[GateRule] | None = Field(default=None, max_length=MAX_RULES, description="All must hold.")
 
-    @property
-    def ruled_tags(self) -> set[str]:
-        return {rule.tag for rule in self.rules or () if rule.tag}
-
 
 class QuarantinedCase(_Section):
     case: Text

@@ -64,6 +64,15 @@ def test_one_leak_fails_the_trusted_branchs_rule_for_good(app):
         assert (result["verdict"], "no_pii" in result["reason"]) == ("inconclusive", True)
 
 
+def test_editing_one_cases_check_does_not_get_its_leak_past_a_rule(app):
+    app.fake.answer, rules = leaky, gate({"scorer": "no_pii", "min": 1})
+    cases = rows(10, scorers=[NO_PII])
+    app.push(suite(gate=rules), cases)
+    cases[0]["scorers"] = [NO_PII | {"value": "@@"}]
+    result = app.result(app.propose("pr", suite("leak", gate=rules), cases))
+    assert (result["verdict"], "no_pii checks in case c0" in result["reason"]) == ("inconclusive", True)
+
+
 def test_a_rule_that_the_baseline_misses_too_blocks_only_the_trusted_branch_and_what_is_worse(app):
     rules = gate({"tag": "all", "min": 0.95})
     app.push(suite("break:1", gate=rules), rows(10, tags="all"))
@@ -146,7 +155,8 @@ def test_a_tag_that_collapses_under_a_flat_mean_fails_with_no_configuration(app)
     app.fake.answer = traded
     cases = [row | {"tags": "refunds" if n < 24 else "other"} for n, row in enumerate(rows(60))]
     app.push(suite(), cases)
-    result = app.result(app.propose("pr", suite("trade:8"), rows(60)), pr="1")  # dropping the tags is no help
+    moved = [row | {"tags": "other" if n < 24 else "refunds"} for n, row in enumerate(rows(60))]
+    result = app.result(app.propose("pr", suite("trade:8"), moved), pr="1")  # moving the tags is no help
     assert (failed(result), result["baseline"]["delta"]) == (["tag:refunds"], 0)
     assert "fell from 0.917 to 0.583" in result["reason"]
     assert "tag:refunds 0.583 0.917 -0.333 fail" in report(app, result)
