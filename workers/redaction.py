@@ -24,7 +24,8 @@ _SECRET_NAME = re.compile(
     re.IGNORECASE,
 )
 _SETTING_NAME = re.compile(
-    r"(_(url|uri|endpoint|host|region|model?|name|type|prefix|limit|version)"
+    r"(_(url|uri|endpoint|host|region|model?|name|type|prefix|limit|version"
+    r"|mode|provider|method|scheme|domain|issuer|audience|algorithm|count|budget|ttl|timeout|seconds)"
     r"|(sort|cache|partition|routing|primary|prompt|project)_key)$",
     re.IGNORECASE,
 )
@@ -124,12 +125,13 @@ def _random_parts(name: str, value: str) -> Iterable[str]:
     elif _SETTING_NAME.search(name) or _IDENTIFIER_NAME.search(name):
         parts = []
     else:
-        parts = re.findall(r'[^\s"]+', value)
+        # One of a list of keys, or the second half of `user:password`, can also turn up alone.
+        parts = re.findall(r'[^\s"]+', value) + re.findall(r'[^\s",;:]+', value)
     return [part for part in parts if not _is_words(part)]
 
 
 def _is_words(text: str) -> bool:
-    return all(map(_PLAIN_WORD.fullmatch, _BETWEEN_WORDS.split(text)))
+    return all(map(_PLAIN_WORD.fullmatch, _BETWEEN_WORDS.split(text.rstrip("!?"))))
 
 
 def _spellings(secret: str) -> re.Pattern[str]:

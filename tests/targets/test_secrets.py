@@ -62,6 +62,12 @@ def test_the_secret_part_of_a_variable_is_cut(name, value, left):
     assert redact(value) == left
 
 
+@pytest.mark.parametrize("value", ["9fK2mQ8xLp4Zr7Tn,x8Kq2Lm9Zt4Rw7Yp", "admin:x8Kq2Lm9Zt4Rw7Yp"])
+def test_one_key_of_several_is_cut(value):
+    redaction.register_variable("API_KEYS", value)
+    assert redact("bad key x8Kq2Lm9Zt4Rw7Yp") == "bad key [secret]"
+
+
 def test_harmless_values_stay():
     harmless = {
         "AWS_REGION": "ap-southeast-2",
@@ -71,6 +77,10 @@ def test_harmless_values_stay():
         "MAX_TOKENS": "100000",
         "BUCKET": "acme-docs-7f3a9c2b",
         "AUTH_MODE": "managed",
+        "AUTH_PROVIDER": "google",
+        "TOKEN_BUDGET": "200000",
+        "COOKIE_DOMAIN": "example.com",
+        "GREETING": "Hello! Need something?",
         "ASSISTANT_ID": "asst_9fK2mQ8xLp4Zr7Tn",
         "SEARCH_URL": "https://a1b2c3d4e5.search.test:9200/products?limit=10",
         "DATABASE_URL": "postgresql://postgres:postgres@db/shop",
