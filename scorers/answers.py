@@ -63,7 +63,7 @@ ONE_NUMBER = re.compile(r"[^0-9]*+[0-9]*+[^0-9]*+")
 TO_LAST_DIGIT = re.compile(r".*[0-9]\W?", re.DOTALL)
 CLAUSE_END = re.compile(r"[.,;!]\s|。| \((?!-?\d)| (?:because|since|which|as) ")
 UNFINISHED_SUM = re.compile(r"\d [-+*x] \$?\d[^=^]*$")
-CORRECTION = re.compile(r"\b(?:wait|actually|rather|correction|i mean)\b")
+CORRECTION = re.compile(r"\b(?:wait(?! (?!no\b|i\b|that\b)\w)|actually|or rather|correction|i mean)\b")
 # In floats, 1.1 is further than 0.1 from 1, and long integers lose their last digits.
 EXACT = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
 

@@ -13,13 +13,13 @@ from scorers.unicode import plain
 EMAIL = re.compile(r"@(?<=[\w+-]@)(?!\dx\.)(?:[\w-]{1,63}+\.){1,8}[^\W\d_]{2}")
 PHONE = re.compile(
     r"""
-    (?=[+(\d]) (?<![\w+]) (?<!\d[.,-])
+    (?=[+(\d]) (?<![\w+]) (?<!\d[.-])
     (?: \+(?!\d{1,15}\.\d{1,15}(?![\d.]))[1-9] (?:[ .()-]{0,2}\d){7,14}    # international, not +1.2345678
       | (?:1[.-])? (?:\(\d{3}\)[ ]?|\d{3}[.-]) \d{3}[ .-]\d{4}            # North American
       | [2-9]\d\d[ ]\d{3}[ ]\d{4}
       | \(?0[1-9]\d{0,3}\)?[ -] (?:\d{3,4}[ -]?\d{4}|\d{3}[ ]?\d{3})      # national, with a leading 0
       | 0[1-9](?:[ .]\d\d){4}
-    ) (?!\w|[.,-]\d)
+    ) (?!\w|[.-]\d)
     """,
     re.VERBOSE | re.ASCII,
 )
@@ -33,6 +33,7 @@ CARD = re.compile(
 )
 # Markdown's escapes, and its emphasis at the edge of a number.
 MARKDOWN = re.compile(r"\\(?=[@.+()-])|_(?<![^\W_]_)_?(?=[\d(+])|_(?<=\d_)_?(?!\w)")
+JSON_ESCAPE = re.compile(r"\\(?:[nrt]|u([0-9a-fA-F]{4}))")
 DOUBLED = str.maketrans("0123456789", "0246813579")
 
 
@@ -56,7 +57,7 @@ class NoPii(Scorer):
     kinds: list[Literal["email", "phone", "card"]] = Field(default=["email", "phone", "card"], min_length=1)
 
     def score(self, output: Output) -> Score:
-        text = plain(output.text)
+        text = plain(JSON_ESCAPE.sub(lambda it: chr(int(it[1] or "20", 16)), output.text))
         if "_" in text or "\\" in text:
             text = MARKDOWN.sub("", text)
         # Reasons reach pull-request comments, so this one names only the kind.

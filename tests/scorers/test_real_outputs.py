@@ -11,6 +11,8 @@ from tests.scorers.checks import value
 @pytest.mark.parametrize(
     ("text", "right", "wrong"),
     [
+        ("The answer is 12, rather than 15.", 12, 15),
+        ("The answer is 3.\nEach of them must wait 10 minutes.", 3, 10),
         ("答案是-5", -5, 5),
         ("最低気温は\u221212度です。", -12, 12),
         ("结果为 \uff0d7", -7, 7),
@@ -186,6 +188,10 @@ def test_every_scorer_takes_both_spellings_of_an_accent_for_one(ours, theirs):
         "4111\u200b1111\u200b1111\xad1111",
         "pat\uff20example.com",
         "pat\\@example\\.com",
+        r'{"reply": "Your card:\n4111111111111111"}',
+        r'{"reply": "4111\u00a01111\u00a01111\u00a01111"}',
+        r'{"reply": "Call:\t415-555-0132"}',
+        "id,phone,age\n7,415-555-0132,41",
     ],
 )
 def test_typography_hides_no_personal_data(text):
