@@ -12,7 +12,7 @@ MAX_PATH_LENGTH = 1024
 MAX_NAMED = 1000  # Paths or globs in one list.
 MAX_WILDCARDS = 16
 _WILDCARD = re.compile(r"[*?\[]")
-_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
+CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 
 
 class OutsideTree(BadInput):
@@ -22,7 +22,7 @@ class OutsideTree(BadInput):
 
 def join(folder: str, path: str) -> str:
     """The normal form of `path` as seen from `folder`. The root itself is the empty text."""
-    if len(path) > MAX_PATH_LENGTH or _UNPRINTABLE.search(path):
+    if len(path) > MAX_PATH_LENGTH or CONTROL_CHARACTER.search(path):
         raise BadInput(f"{path[:80]!r} is not a usable path: it is too long or holds control characters.")
     joined = posixpath.normpath(posixpath.join(folder, path))
     if joined == ".":

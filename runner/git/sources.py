@@ -157,7 +157,7 @@ def _origins(tree: Tree, chosen: set[str]) -> dict[str, str]:
 
 
 def _behind(tree: Tree, path: str) -> list[tuple[str, str]]:
-    if not path.isprintable():  # Such as the "Icon\r" files of macOS.
+    if paths.CONTROL_CHARACTER.search(path):  # Such as the "Icon\r" files of macOS.
         return []
     if tree.files[path].mode != LINK:
         return [(path, path)]

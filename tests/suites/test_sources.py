@@ -40,6 +40,13 @@ def test_a_commit_and_its_clean_working_tree_are_one_snapshot(repo):
     assert "evals/suite.yaml" not in files_of(commit)
 
 
+def test_a_name_may_hold_any_space(repo):
+    repo.write({"利用\u3000規約.md": "terms", "9.00\u202fAM.txt": "note", "Icon\r": ""})
+    for tree in both_trees(repo):
+        assert {"terms", "note"} <= set(files_of(tree).values())
+        assert "Icon\r" not in files_of(tree)
+
+
 def test_a_snapshots_id_is_the_same_in_every_release(repo):
     assert (
         take(WorkingTree(repo.path)).id == "1c071b60d918a4bc43a35f286b08c2f9bb5bca26899771dd46a3d801f2282b7c"
