@@ -14,7 +14,7 @@ from runner.evaluate.metrics import Metrics
 from runner.evaluate.reasons import Explanation, Grounds, explain
 from runner.evaluate.state import Conclusion, Need, NoResult, State
 from runner.plan import keys
-from runner.plan.model import BASELINE, CANDIDATE, FALLBACK, OLD_ON_CANDIDATE, OLD_SCORERS
+from runner.plan.model import BASELINE, CANDIDATE, FALLBACK, OLD_ON_BASELINE, OLD_ON_CANDIDATE, OLD_SCORERS
 from runner.stats.distributions import ROUNDING
 from runner.stats.estimate import Offset, exceeds_noise
 from runner.stats.gate import CRITICAL_MEAN, MEAN, Failures, GateResult, decide
@@ -235,7 +235,14 @@ class _Evaluation(Measures):
         for case, name in self._edited_under_a_rule():
             edits = f"It edits what the scorer {name} checks in case {case}, and a rule rests on that"
             return _Blocker(f"{together}. {edits}.", advice)
-        on_candidate, _ = self.offset(self.state.candidate, self.state.scores[OLD_ON_CANDIDATE])
+        old_before, old_after = self.state.scores[OLD_ON_BASELINE], self.state.scores[OLD_ON_CANDIDATE]
+        forgiven = self.state.critical & self.gated & (old_after.tally.n > 0)
+        for scores, passes in ((old_before, True), (old_after, False), (self.state.candidate, True)):
+            forgiven &= (scores.tally.mean >= CRITICAL_MEAN - ROUNDING) == passes
+        if forgiven.any():
+            case = self.plan.candidate.rows[int(forgiven.argmax())].case
+            return _Blocker(f"{together}. The critical case {case} now passes only the new scorers.", advice)
+        on_candidate, _ = self.offset(self.state.candidate, old_after)
         for moved in (self._offset_on_baseline[0], on_candidate):
             if moved and exceeds_noise(moved, self.compared):
                 alone = (

@@ -51,8 +51,10 @@ def repeats_of(planner: Planner, request: JobRequest) -> int:
             raise BadInput("repeats: a noise floor needs at least 2")
         schedule = planner.settings.noise_floor
         return request.repeats or (schedule.repeats if schedule else FLOOR_REPEATS)
-    revision = planner.revision
-    return max(request.repeats or revision.own.suite.repeats, revision.policy.suite.least_repeats)
+    own, trusted = planner.revision.own.suite, planner.revision.policy.suite
+    return (
+        max(request.repeats, trusted.least_repeats) if request.repeats else max(own.repeats, trusted.repeats)
+    )
 
 
 def _evaluation(planner: Planner, request: JobRequest) -> Plan:
@@ -128,6 +130,8 @@ def _add_baseline(
         same_target = plan.gated_keys(before) == plan.gated_keys(candidate)
         same_scorers = parent.with_cases(critical).parts == candidate.parts
     plan.exempt = same_target and same_scorers and not plan.on_trusted
+    if parent and not (same_target or plan.on_trusted or planner.revision.working_tree):
+        plan.gap = _cases_lost(planner, plan, {case.id for case in cases})
     if parent and plan.on_trusted and not same_scorers:
         plan.changed_in = _commit_that_changed_scoring(planner, parent)
 
@@ -145,6 +149,26 @@ def _add_baseline(
         older, _ = planner.last_working(planner.revision.last_accepted(side.sha))
         if older and (older.stored_target, older.snapshot) != (side.target, side.snapshot):
             plan.sides[FALLBACK] = render.against(older, candidate, cases)
+
+
+def _cases_lost(planner: Planner, plan: Plan, run: set[str]) -> str | None:
+    """Deleted cases still count, so those that no longer fit the commit could hide a drop.
+
+    Cases are counted and not matched, because a new column changes every derived id.
+    """
+    gated = {case: info for case, info in plan.cases.items() if not info.quarantined}
+    trusted = planner.revision.policy.suite
+    quarantined = {entry.case for entry in trusted.quarantine}
+    lost = sorted(gated.keys() - run - quarantined)
+    critical = {case.id for case in trusted.cases if case.severity == "critical"} - quarantined
+    if len(critical) > sum(info.severity == "critical" for info in gated.values()):
+        lost = sorted(critical - run)
+    elif len(lost) <= sum(info.listed == "added" for info in gated.values()):
+        return None
+    return (
+        f"This commit deletes cases, such as {lost[0]}, that no longer fit its prompt or scorers, so a drop "
+        "in them could not show. Keep them, or delete them in a pull request of their own first."
+    )
 
 
 def _commit_that_changed_scoring(planner: Planner, parent: Version) -> str | None:

@@ -147,3 +147,23 @@ def test_the_name_of_a_column_does_not_change_the_verdict(app, column):
         **{"app.py": code},
     )
     assert app.result(app.propose("pr", None, cases(100), **{"app.py": f"{code}\n"}))["verdict"] == "pass"
+
+
+def test_a_new_column_does_not_hide_the_cases_that_a_commit_deletes(app):
+    def verdict(name, cases):
+        result = app.result(
+            app.propose(name, suite("v2 {{ lang }}"), [case | {"lang": "en"} for case in cases])
+        )
+        return result["verdict"], "deletes cases" in result["reason"]
+
+    plain = [{"question": f"case-{n}"} for n in range(4)]
+    cases = [plain[0] | {"severity": "critical"}, *plain[1:]]
+    app.push(suite(), cases)
+    assert verdict("whole", cases) == ("pass", False)
+    assert verdict("fewer", cases[:3]) == verdict("demoted", plain) == ("inconclusive", True)
+
+
+def test_a_commit_cannot_lower_the_default_repeats(app):
+    app.push(suite(), rows(3))
+    result = app.result(app.propose("pr", suite("v2", repeats=1)))
+    assert (result["repeats"], result["final"]) == (3, True)

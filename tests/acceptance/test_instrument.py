@@ -236,3 +236,17 @@ def test_a_retired_baselines_stored_draws_are_all_scored_by_a_new_judge(app):
     app.fake.answer = lambda call: gone if call.model == "other" else steered(call)
     result = app.result(app.propose("pr", JUDGED), repeats=2)
     assert all(case["before"] for case in app.diff(result, show="all", limit=120)["cases"])
+
+
+@pytest.mark.parametrize("lab", ["embedded"], indirect=True)
+def test_a_looser_scorer_cannot_forgive_a_critical_case_within_the_noise(app):
+    flips = {}
+
+    def answer(call):
+        flips[call.prompt] = not flips.get(call.prompt)
+        return "no" if number(call) > 9 and flips[call.prompt] else steered(call)
+
+    app.fake.answer = answer
+    app.push(suite(), [*rows(1, severity="critical"), *rows(30)[1:]])
+    result = app.result(app.propose("pr", suite("break:1", scorers=[CONTAINS | {"value": "r"}])))
+    assert (result["verdict"], "critical case c0" in result["reason"]) == ("inconclusive", True)
