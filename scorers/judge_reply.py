@@ -9,6 +9,7 @@ from typing import Any
 
 from scorers.output import Score, Unscorable, brief
 from scorers.thinking import CLOSING, TAG, end_of_thinking
+from scorers.unicode import unescaped
 
 # Each object costs up to one pass over the reply and the output.
 MAX_OBJECTS = 64
@@ -29,7 +30,6 @@ IN_STRING = re.compile(r'\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4})|[\\"]')
 STAND_INS = {"\\": "\ufdd0", '"': "\ufdd1"}
 RESTORED = str.maketrans({stand_in: character for character, stand_in in STAND_INS.items()})
 WRITTEN_SCORE = re.compile(r"""score[\\"'\s]*+[:=][\\"'\s]*+(\d*+\.?\d*+)""")
-ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|[bfnrt])")
 NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
 
 
@@ -168,7 +168,7 @@ def _not_quoted(grades: list[Grade], reply: str, graded: str) -> list[Grade]:
 
 
 def _plain(text: str) -> str:
-    return ESCAPE.sub(lambda escape: chr(int(escape[1], 16)) if escape[1] else " ", text).casefold()
+    return unescaped(text).casefold()
 
 
 def _letters(text: str) -> str:

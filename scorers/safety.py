@@ -7,7 +7,7 @@ from pydantic import Field
 
 from scorers.base import Scorer
 from scorers.output import PASS, Output, Score, brief, fail
-from scorers.unicode import plain
+from scorers.unicode import plain, unescaped
 
 # An image named icon@2x.png is no address.
 EMAIL = re.compile(r"@(?<=[\w+-]@)(?!\dx\.)(?:[\w-]{1,63}+\.){1,8}[^\W\d_]{2}")
@@ -33,7 +33,6 @@ CARD = re.compile(
 )
 # Markdown's escapes, and its emphasis at the edge of a number.
 MARKDOWN = re.compile(r"\\(?=[@.+()-])|_(?<![^\W_]_)_?(?=[\d(+])|_(?<=\d_)_?(?!\w)")
-JSON_ESCAPE = re.compile(r"\\(?:[nrt]|u([0-9a-fA-F]{4}))")
 DOUBLED = str.maketrans("0123456789", "0246813579")
 
 
@@ -57,7 +56,7 @@ class NoPii(Scorer):
     kinds: list[Literal["email", "phone", "card"]] = Field(default=["email", "phone", "card"], min_length=1)
 
     def score(self, output: Output) -> Score:
-        text = plain(JSON_ESCAPE.sub(lambda it: chr(int(it[1] or "20", 16)), output.text))
+        text = plain(unescaped(output.text))
         if "_" in text or "\\" in text:
             text = MARKDOWN.sub("", text)
         # Reasons reach pull-request comments, so this one names only the kind.

@@ -9,6 +9,7 @@ from typing import Any
 PIECE = re.compile(r".{1,500}\S{0,500}\W{0,30}", re.DOTALL)
 NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
 SUPERSCRIPT = re.compile(r"[\u207a\u207b]?[\u2070\xb9\xb2\xb3\u2074-\u2079]+")
+ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|[bfnrt])")
 LOOKALIKES = {
     "-": "\u2010\u2011\u2012\u2013\u2212\ufe63",
     "'": "\u2018\u2019\u02bc",
@@ -30,6 +31,11 @@ def composed(value: Any) -> Any:
     if isinstance(value, dict):
         return {composed(key): composed(item) for key, item in value.items()}
     return list(map(composed, value)) if isinstance(value, list) else value
+
+
+def unescaped(text: str) -> str:
+    """With the characters that JSON's escapes stand for, and a space for each control character."""
+    return ESCAPE.sub(lambda escape: chr(int(escape[1], 16)) if escape[1] else " ", text)
 
 
 def plain(text: str) -> str:

@@ -1,7 +1,7 @@
 """One worker's share of one job's budget. Amounts are whole nanodollars.
 
-The ledger grants money in lumps, so that a call costs no transaction. Every attempt reserves its
-worst case from the lump and settles afterwards. A lump that is never given back stays spent.
+The ledger grants money for many calls at once, so that a call costs no transaction. Every attempt reserves
+its worst case from the grant and settles afterwards. A grant that is never given back stays spent.
 """
 
 import asyncio
@@ -83,7 +83,7 @@ class Budget:
 
     async def _make_room(self, amount: int) -> None:
         while not self.closed and amount > self._free:
-            # Asking with empty hands keeps two workers from each holding half of the last call's price.
+            # What is free goes back first, or two workers could each hold half of the last call's price.
             self._give_back()
             self._settled.clear()
             idle = not self._reserved

@@ -42,6 +42,7 @@ from runner.views.requests import (
     ReferenceRequest,
     SuiteAt,
     SuitesAt,
+    TrialRequest,
     WhatIfRequest,
 )
 from runner.views.suites import (
@@ -58,7 +59,6 @@ from runner.views.suites import (
     WhatIf,
 )
 from runner.views.tokens import NewToken, Principal, Token, TokenList, TokenRequest
-from runner.views.trials import TrialRequest
 
 
 @dataclass(slots=True)

@@ -12,7 +12,7 @@ from runner.api.models import Readiness
 from runner.ledger.marks import totals
 from runner.ledger.spend import dollars
 from runner.service import Service
-from runner.views.base import State
+from runner.views.base import JobState
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _REDIS_SECONDS = 0.5
@@ -42,7 +42,7 @@ class _Ledger(Collector):
         with self._service.db.read() as tx:
             now = totals(tx)
         jobs = GaugeMetricFamily("fairdraw_jobs", "Jobs, by state", labels=["state"])
-        for state in get_args(State):
+        for state in get_args(JobState):
             jobs.add_metric([state], now.jobs_by_state.get(state, 0))
         yield jobs
         yield GaugeMetricFamily("fairdraw_queue_depth", "Batches waiting for a worker", now.batches_waiting)

@@ -11,17 +11,17 @@ from runner.api import handlers as h
 from runner.api.handlers import Call
 from runner.api.models import InPath
 from runner.errors import BadInput, Forbidden
-from runner.views.tokens import Principal, Role
+from runner.views.tokens import Principal, TokenRole
 
 M = TypeVar("M", bound=BaseModel)
 
 # Each kind of work has threads of its own, so that a slow git remote cannot hold up a status read.
 Work = Literal["status", "poll", "ledger", "remote", "history"]
 
-ANYONE: tuple[Role, ...] = ("ci", "viewer", "admin")
-CI: tuple[Role, ...] = ("ci", "admin")
-VIEWER: tuple[Role, ...] = ("viewer", "admin")
-ADMIN: tuple[Role, ...] = ("admin",)
+ANYONE: tuple[TokenRole, ...] = ("ci", "viewer", "admin")
+CI: tuple[TokenRole, ...] = ("ci", "admin")
+VIEWER: tuple[TokenRole, ...] = ("viewer", "admin")
+ADMIN: tuple[TokenRole, ...] = ("admin",)
 
 _PROBLEMS_SHOWN = 10
 
@@ -32,7 +32,7 @@ class Route:
 
     method: Literal["GET", "POST"]
     path: str
-    roles: tuple[Role, ...]
+    roles: tuple[TokenRole, ...]
     handler: Callable[[Call, Any], BaseModel]
     summary: str
     work: Work = "ledger"
@@ -53,7 +53,7 @@ class Route:
         return self.handler(call, request)
 
 
-def check_role(caller: Principal, roles: tuple[Role, ...]) -> None:
+def check_role(caller: Principal, roles: tuple[TokenRole, ...]) -> None:
     if caller.role not in roles:
         raise Forbidden(f"this needs the role {' or '.join(roles)}, and the token's is {caller.role}")
 

@@ -5,7 +5,7 @@ import numpy as np
 from runner.evaluate.state import Conclusion, State
 from runner.plan.keys import instrument_of
 from runner.plan.model import CALIBRATION_SAMPLES
-from runner.stats.calibration import Measure, calibrate
+from runner.stats.calibration import Figure, calibrate
 from runner.views.results import CalibrationResult, Rate
 from runner.views.stored import Summary
 
@@ -27,5 +27,5 @@ def advance(state: State) -> Conclusion:
     return Conclusion(result, Summary(builds=state.builds_of(plan.candidate.judges)))
 
 
-def _rate(measure: Measure | None) -> Rate:
+def _rate(measure: Figure | None) -> Rate:
     return Rate(value=measure and measure.value, interval=measure and measure.interval)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from runner.stats.gate import MEAN
 from runner.stats.sequential import Finding, Verdict
-from runner.views.figures import figure
+from runner.views.base import figure
 from runner.views.results import Metric
 
 _TOLD = 2  # further metrics are only named
@@ -48,7 +48,7 @@ def _demand(metric: Metric, found: Finding) -> str:
     return f"{'requires at least' if found.cause == 'min' else 'allows at most'} {shown}"
 
 
-def doubt(metrics: Sequence[Metric], findings: Mapping[str, Finding]) -> tuple[str, str]:
+def inconclusive(metrics: Sequence[Metric], findings: Mapping[str, Finding]) -> tuple[str, str]:
     """Why the first inconclusive metric is so, and what to do."""
     metric = with_verdict(metrics, findings, "inconclusive")[0]
     found = findings[metric.name]

@@ -33,7 +33,7 @@ class Grounds:
     changes: Changes
     broken: Sequence[str]  # the cases that got worse, worst first
     scoring: InstrumentChange | None
-    doubt: Explanation | None  # why it cannot pass, though nothing fails
+    blocker: Explanation | None  # why it cannot pass, though nothing fails
     metrics: Sequence[Metric]
 
 
@@ -44,8 +44,8 @@ def explain(grounds: Grounds) -> Explanation:
         others = metric_reasons.failures(grounds.metrics, gate.metrics, alone=alone)
         said = others if alone else f"{_failure(grounds, gate)} {others}"
         return Explanation("fail", said.strip())
-    if grounds.doubt:
-        return grounds.doubt
+    if grounds.blocker:
+        return grounds.blocker
     if gate is None:
         return Explanation("pass", _same_outputs(grounds))
     if gate.verdict == "inconclusive":
@@ -85,7 +85,7 @@ def _failure(grounds: Grounds, gate: GateResult) -> str:
 def _undecided(grounds: Grounds, gate: GateResult) -> Explanation:
     plan, found = grounds.plan, gate.comparison
     if gate.cause == "metric":
-        return Explanation("inconclusive", *metric_reasons.doubt(grounds.metrics, gate.metrics))
+        return Explanation("inconclusive", *metric_reasons.inconclusive(grounds.metrics, gate.metrics))
     if gate.cause == "threshold":
         return Explanation(
             "inconclusive",

@@ -29,8 +29,8 @@ from runner.importers.promptfoo_prompts import ImportedPrompt, fill_gaps, prompt
 from runner.importers.promptfoo_providers import ImportedProvider, read_provider
 from runner.importers.promptfoo_tests import ConfigTests, ImportedTest, cases_of
 from runner.suites.load import load_suite
-from runner.suites.suite import DEFAULT_PATH
 from runner.suites.templates import renderer
+from runner.views.base import DEFAULT_SUITE
 
 SETTINGS = "fairdraw-settings.toml"
 _KEYS = """description prompts providers targets tests scenarios defaultTest evaluateOptions
@@ -105,7 +105,7 @@ def _providers(config: Config, document: dict[str, Any]) -> list[ImportedProvide
         except NotCarried as reason:
             config.not_carried.add(f"providers[{number}]", reason)
     if not providers:
-        config.not_carried.add(DEFAULT_PATH, "the target is incomplete; fill in its model")
+        config.not_carried.add(DEFAULT_SUITE, "the target is incomplete; fill in its model")
     return providers or [ImportedProvider("", target={"model": _NO_MODEL})]
 
 
@@ -126,7 +126,7 @@ def _prompts(config: Config, document: dict[str, Any]) -> list[ImportedPrompt]:
         except NotCarried as reason:
             config.not_carried.add(f"prompts[{number}]", reason)
     if not prompts:
-        config.not_carried.add(DEFAULT_PATH, "the target is incomplete; fill in its prompt")
+        config.not_carried.add(DEFAULT_SUITE, "the target is incomplete; fill in its prompt")
     return prompts or [ImportedPrompt([], "{{ your_prompt | trim }}")]
 
 

@@ -23,9 +23,8 @@ from runner.plan.model import BASELINE, CALIBRATION_SAMPLES, CANDIDATE, REFERENC
 from runner.plan.planner import Planner
 from runner.plan.trials import plan_trial
 from runner.service import Service
-from runner.views.requests import CalibrationRequest, JobRequest
+from runner.views.requests import CalibrationRequest, JobRequest, TrialRequest
 from runner.views.stored import Summary
-from runner.views.trials import TrialRequest
 from workers.ledger import DrawRow
 
 _posting: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()

@@ -103,12 +103,12 @@ def reconcile(service: Service, held: Collection[str], only_jobs: Collection[str
     The batches `held` by the caller's own worker are left alone: it is alive, and holds paid outputs.
     """
     with service.db.read() as tx:
-        untidy = batches.needs_tidying(tx, held)
-    if untidy:
+        expired = batches.any_expired(tx, held)
+    if expired:
         with service.db.write() as tx:
             killed = [
                 job
-                for job, run in batches.tidy(tx, held, service.settings.lease_seconds)
+                for job, run in batches.expire_leases(tx, held, service.settings.lease_seconds)
                 if jobs.stop(tx, job, run, "error", _KILLER)
             ]
         for job in killed:
@@ -120,7 +120,7 @@ def reconcile(service: Service, held: Collection[str], only_jobs: Collection[str
 
 
 @contextmanager
-def _patiently() -> Iterator[None]:
+def _reporting_outages() -> Iterator[None]:
     try:
         yield
     except Unavailable as error:
@@ -133,7 +133,7 @@ class WorkLedger:
         self._db = service.db
         self._seconds = service.settings.lease_seconds
 
-    @_patiently()
+    @_reporting_outages()
     def spec(self, job: str) -> JobSpec | None:
         try:
             with self._db.read() as tx:
@@ -144,7 +144,7 @@ class WorkLedger:
             log.warning("passing over a ticket: %s", error, extra={"job": job})
             return None
 
-    @_patiently()
+    @_reporting_outages()
     def lease(self, spec: JobSpec, holder: str, draws: int) -> Lease:
         with self._db.write() as tx:
             batches.take_turn(tx)
@@ -166,7 +166,7 @@ class WorkLedger:
             self.halt(spec, Halt("gone", str(error)))
             return Lease(over=True)
 
-    @_patiently()
+    @_reporting_outages()
     def samples(self, spec: JobSpec, side: str) -> list[Task]:
         with self._db.read() as tx:
             name = jobs.find(tx, spec.job).plan
@@ -175,7 +175,7 @@ class WorkLedger:
             window = Window(builds.pins(builds.known(tx, spec.repo)), plan.window)
             return samples_of(tx, plan.sides[cast(Role, side)], window)
 
-    @_patiently()
+    @_reporting_outages()
     def record(self, holder: str, writes: Sequence[JobWrites]) -> set[str]:
         every = [batch for job in writes for batch in job.batches]
         fruitful = [batch.id for batch in every if batch.draws or batch.scores]
@@ -199,23 +199,23 @@ class WorkLedger:
         if finished or writes.discarded:
             jobs.add_progress(tx, spec.job, spec.run, finished, writes.discarded)
 
-    @_patiently()
+    @_reporting_outages()
     def runs(self, ids: Sequence[str]) -> dict[str, int]:
         with self._db.read() as tx:
             return jobs.active_runs(tx, ids)
 
-    @_patiently()
+    @_reporting_outages()
     def grant(self, spec: JobSpec, account: str, totals: Spend, need: int, wish: int) -> Grant:
         daily = self._service.repo_settings(spec.repo).daily_budget_usd
         with self._db.write() as tx:
             limit = None if daily is None else spend.nanos(daily)
             return spend.grant(tx, self._account(spec, account), totals, need, wish, limit)
 
-    @_patiently()
+    @_reporting_outages()
     def step(self, spec: JobSpec, batch: str, holder: str) -> None:
         take_step(self._service, spec.job, spec.run, batch, holder)
 
-    @_patiently()
+    @_reporting_outages()
     def halt(self, spec: JobSpec, halt: Halt) -> None:
         with self._db.write() as tx:
             stopped = jobs.stop(
@@ -225,7 +225,7 @@ class WorkLedger:
             log.info("the job stopped: %s", halt, extra={"job": spec.job})
             self._service.announce_end(spec.job)
 
-    @_patiently()
+    @_reporting_outages()
     def drop_side(self, spec: JobSpec, side: str, halt: Halt) -> None:
         with self._db.write() as tx:
             batches.take_turn(tx)
@@ -236,13 +236,13 @@ class WorkLedger:
             if jobs.update_active(tx, spec.job, spec.run, memory=run.model_dump_json()):
                 batches.discard(tx, spec.job, side)
 
-    @_patiently()
+    @_reporting_outages()
     def file(self, digest: str) -> bytes:
         with self._db.read() as tx:
             return blobs.get(tx, digest)
 
     def files(self, snapshot: str) -> Iterator[SourceFile]:
-        with _patiently():
+        with _reporting_outages():
             yield from blobs.files(self._db, snapshot)
 
     def _account(self, spec: JobSpec, account: str) -> spend.Account:

@@ -142,11 +142,11 @@ def _stray() -> sa.ColumnElement[bool]:
     return _b.holder.is_(None) & ~live
 
 
-def needs_tidying(tx: Transaction, but: Collection[str]) -> bool:
+def any_expired(tx: Transaction, but: Collection[str]) -> bool:
     return tx.scalar(sa.select(_b.id).where(sa.and_(*_expired(tx, but)) | _stray()).limit(1)) is not None
 
 
-def tidy(tx: Transaction, but: Collection[str], lease_seconds: float) -> set[tuple[str, int]]:
+def expire_leases(tx: Transaction, but: Collection[str], lease_seconds: float) -> set[tuple[str, int]]:
     """Take back the leases that ran out. Returns the runs with a batch that keeps killing workers."""
     take_turn(tx)
     expired = tx.execute(

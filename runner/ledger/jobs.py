@@ -11,7 +11,7 @@ from runner.ledger import batches
 from runner.ledger.batches import ACTIVE
 from runner.ledger.database import Transaction, storable
 from runner.ledger.schema import jobs
-from runner.views.base import Kind, State, Verdict
+from runner.views.base import JobState, Kind, Verdict
 
 DRAWING: tuple[Kind, ...] = ("evaluate", "noise_floor")  # the kinds that call the target
 
@@ -33,7 +33,7 @@ class JobHead:
     scheduled: bool
     pr: str | None
     repeats: int
-    state: State
+    state: JobState
     error: str | None
     run: int
     done: int
@@ -86,7 +86,7 @@ class NewRun(TypedDict):
 
 
 class JobChanges(TypedDict, total=False):
-    state: State
+    state: JobState
     error: str | None
     budget: int
     memory: str
@@ -202,7 +202,7 @@ def suites(tx: Transaction, repo: str | None) -> list[SuiteRow]:
     return [SuiteRow(*row) for row in tx.execute(sa.select(each, name).order_by(each.c.repo, each.c.suite))]
 
 
-def states(tx: Transaction, ids: Collection[str]) -> dict[str, State]:
+def states(tx: Transaction, ids: Collection[str]) -> dict[str, JobState]:
     return dict(tx.bulk([_j.id, _j.state], tx.among(_j.id, ids)))
 
 
@@ -249,7 +249,7 @@ def add_progress(tx: Transaction, job: str, run: int, draws: int, discarded: int
     tx.execute(jobs.update().where(_j.id == job, _j.run == run).values(totals))
 
 
-def stop(tx: Transaction, job: str, run: int, state: State, error: str | None) -> bool:
+def stop(tx: Transaction, job: str, run: int, state: JobState, error: str | None) -> bool:
     """End a run without a result."""
     batches.take_turn(tx)
     message = error and storable(error[:4000])

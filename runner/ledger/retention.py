@@ -16,9 +16,9 @@ from runner.ledger.batches import ACTIVE
 from runner.ledger.blobs import MARK_SECONDS, PRUNED, mark_used
 from runner.ledger.database import Column, Database, Transaction, chunks, to_json
 from runner.ledger.spend import DAY
+from runner.views.base import MAX_REPEATS
 
 _KEYS_A_WRITE = 500
-_WIDEST_WINDOW = 100  # no job counts more of a key's draws than the most repeats that it may ask for
 _JOBS_KEPT_WHOLE = 50  # of each kind in each suite, however old: a case's history shows that many
 _DIGEST = re.compile("[0-9a-f]{32,}")  # keys have 32 digits, files 40 or 64, and snapshots 64
 
@@ -120,13 +120,13 @@ def _drop_unchanged_cases(db: Database, old: float) -> None:
 
 
 def _drop_surplus_draws(tx: Transaction, keys: list[str], old: float) -> int:
-    """Noise floors add draws to the same keys every night. Those that have left every window go whole."""
+    """Noise floors add draws to the same keys every night. No job counts more than `MAX_REPEATS` of them."""
     place = (
         sa.func.row_number().over(partition_by=[_d.key, _d.builds], order_by=_d.slot.desc()).label("place")
     )
     aged = sa.select(_d.key, _d.slot, place).where(tx.among(_d.key, keys), _d.created_at < old).subquery().c
-    surplus = sa.select(aged.key, aged.slot).where(aged.place > _WIDEST_WINDOW)
-    if count := tx.count(aged.place > _WIDEST_WINDOW):
+    surplus = sa.select(aged.key, aged.slot).where(aged.place > MAX_REPEATS)
+    if count := tx.count(aged.place > MAX_REPEATS):
         for table in (schema.outputs, schema.replies, schema.scores, schema.draws):
             tx.execute(table.delete().where(sa.tuple_(table.c.key, table.c.slot).in_(surplus)))
     return count

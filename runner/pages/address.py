@@ -31,7 +31,7 @@ class Slice(Generic[T]):
 
 
 @dataclass(frozen=True, slots=True)
-class Address:
+class PageAddress:
     path: str
     query: Mapping[str, str]
     service: str | None = None  # its address for commands; None for `fairdraw view`

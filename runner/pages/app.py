@@ -15,7 +15,7 @@ from runner.api.handlers import Call
 from runner.errors import BadInput, FairdrawError, Forbidden, TooLarge, Unauthorized
 from runner.ledger import tokens
 from runner.pages import content, forms
-from runner.pages.address import Address, url
+from runner.pages.address import PageAddress, url
 from runner.pages.render import File, Page, headers, render
 from runner.service import Service
 from runner.views.tokens import Principal
@@ -78,7 +78,10 @@ class _Pages:
 
     async def _show(self, build: content.Build, request: web.Request) -> web.Response:
         def answer() -> web.Response:
-            call, here = self._call(request), Address(request.path, dict(request.query), self._url(request))
+            call, here = (
+                self._call(request),
+                PageAddress(request.path, dict(request.query), self._url(request)),
+            )
             try:
                 page = build(call, here)
             except FairdrawError as error:

@@ -25,7 +25,7 @@ from runner.api.routes import VIEWER, route_of
 from runner.errors import BadInput, Conflict, NotFound
 from runner.ledger import blobs
 from runner.pages import forms, history
-from runner.pages.address import Address, Slice, url
+from runner.pages.address import PageAddress, Slice, url
 from runner.pages.differences import marked
 from runner.pages.render import File, Page
 from runner.reports import metrics, sections, steps
@@ -37,7 +37,7 @@ from scorers import files
 
 M = TypeVar("M", bound=BaseModel)
 R = TypeVar("R", bound=BaseModel)
-Build = Callable[[Call, Address], Page | File | str]  # or the address to go on to
+Build = Callable[[Call, PageAddress], Page | File | str]  # or the address to go on to
 
 CASES_SHOWN = 25
 JOBS_SHOWN = 25
@@ -60,7 +60,7 @@ def _ask(call: Call, handler: Callable[[Call, M], R], query: M) -> R:
     return cast(R, route_of(handler).answer(call, query))
 
 
-def home(call: Call, here: Address) -> Page:
+def home(call: Call, here: PageAddress) -> Page:
     query = here.parsed(JobsQuery, limit=JOBS_SHOWN)
     values: dict[str, Any] = {"jobs": _ask(call, handlers.list_jobs, query), "suites": [], "spend": []}
     if call.caller.role in VIEWER:
@@ -69,7 +69,7 @@ def home(call: Call, here: Address) -> Page:
     return Page("home.html", {**values, "query": query})
 
 
-def choose(call: Call, here: Address) -> str:
+def choose(call: Call, here: PageAddress) -> str:
     """Where the boxes of a list of jobs lead. Each box is named by its job."""
     if len(here.query) != 2:
         raise BadInput(f"tick two jobs to compare them, not {len(here.query)}")
@@ -78,7 +78,7 @@ def choose(call: Call, here: Address) -> str:
     return url(f"/jobs/{newer.id}", against=older.id)
 
 
-def job(call: Call, here: Address) -> Page:
+def job(call: Call, here: PageAddress) -> Page:
     job, against = _ask(call, handlers.get_job, Wait()), here.parsed(Against)
     values = _about(call, job)
     if against.against:
@@ -105,7 +105,7 @@ def job(call: Call, here: Address) -> Page:
     return Page("against.html" if against.against else "job.html", {**values, "query": query})
 
 
-def case(call: Call, here: Address) -> Page:
+def case(call: Call, here: PageAddress) -> Page:
     job = _ask(call, handlers.get_job, Wait())
     query = here.parsed(_CasePageQuery, show=here.query.get("show") or "all")
     detail = _ask(call, handlers.case, query)
@@ -133,7 +133,7 @@ def case(call: Call, here: Address) -> Page:
     return Page("case.html", {**_about(call, job), **values})
 
 
-def case_file(call: Call, here: Address) -> File:
+def case_file(call: Call, here: PageAddress) -> File:
     """Only a file of the case, so that it is shown to those who may see the job."""
     query = here.parsed(_FileQuery)
     detail = _ask(call, handlers.case, query)
@@ -143,7 +143,7 @@ def case_file(call: Call, here: Address) -> File:
         return File(blobs.get(tx, files.digest_of(query.file)), files.media_type(query.file))
 
 
-def suite(call: Call, here: Address) -> Page:
+def suite(call: Call, here: PageAddress) -> Page:
     query = here.parsed(SuiteQuery)
     overview = _ask(call, handlers.suite, query)
     of_suite = here.parsed(JobsQuery, suite=query.suite, limit=RELATED_SHOWN)

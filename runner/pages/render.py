@@ -8,7 +8,7 @@ from typing import Any
 from jinja2 import Environment
 from markupsafe import Markup
 
-from runner.pages.address import Address, url
+from runner.pages.address import PageAddress, url
 from runner.reports import html
 from runner.views.tokens import Principal
 
@@ -52,7 +52,7 @@ class File:
         }
 
 
-def render(page: Page, caller: Principal | None = None, here: Address | None = None) -> str:
+def render(page: Page, caller: Principal | None = None, here: PageAddress | None = None) -> str:
     return _environment().get_template(page.template).render(page.values, signed_in=caller, here=here)
 
 

@@ -137,8 +137,8 @@ class Planner:
         """In nanodollars. Anyone may go below the trusted branch's budget, and only an admin above it."""
         revision, most = self.revision, self.settings.job_budget_usd
         # A suite that the trusted branch lacks is its own policy, and must not set its own limit.
-        vouched = revision.working_tree or revision.on_trusted or revision.policy is not revision.own
-        trusted = revision.policy.suite.budget_usd if vouched else None
+        is_trusted = revision.working_tree or revision.on_trusted or revision.policy is not revision.own
+        trusted = revision.policy.suite.budget_usd if is_trusted else None
         limit = next(usd for usd in (trusted, most, DEFAULT_BUDGET_USD) if usd is not None)
         if admin and asked is not None:
             limit = asked

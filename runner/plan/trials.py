@@ -18,8 +18,7 @@ from runner.suites.documents import as_data, parse_yaml, read_document
 from runner.suites.places import Place
 from runner.suites.suite import Case, Suite
 from runner.views.base import Kind
-from runner.views.requests import SuiteAt
-from runner.views.trials import TrialRequest, VariantRequest
+from runner.views.requests import SuiteAt, TrialRequest, VariantRequest
 from workers.targets.base import TargetSpec
 from workers.targets.model import ModelSpec
 from workers.targets.registry import target_for

@@ -1,10 +1,14 @@
 """Validate a suite and estimate a run, without making a call."""
 
+import asyncio
+import posixpath
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import orjson
 
+from runner.errors import BadInput
 from runner.evaluate.sensitivity import sensitivity
 from runner.jobs import load
 from runner.ledger import builds, results
@@ -14,15 +18,18 @@ from runner.plan.keys import configuration_of
 from runner.plan.kinds import plan_job
 from runner.plan.model import BASELINE, CANDIDATE, REFERENCE, Row
 from runner.plan.planner import Planner
-from runner.queries.imports import check_imports
 from runner.service import Service
 from runner.views.requests import JobRequest
 from runner.views.stored import GateSize
 from runner.views.suites import Estimate
 from scorers.files import as_parts, named_in
+from scorers.python import PythonScorer
+from workers.errors import Halt
 from workers.files import data_url, with_files
 from workers.providers.protocols import schema_note, worst_case
 from workers.providers.settings import price_of
+from workers.targets.base import Code, CodeContext
+from workers.targets.code import PythonSpec
 
 _PRICED_CASES = 200  # the worst case is worked out on this many, and scaled
 _NOTHING_MEASURED = "Run `fairdraw noise-floor` to learn what drop this suite can miss."
@@ -83,7 +90,7 @@ def check_suite(service: Service, request: JobRequest, *, admin: bool) -> Estima
         floor_stale=bool(floor and floor.stale),
         notes=[
             *plan.notes,
-            *check_imports(planner),
+            *_check_imports(planner),
             *sorted({note for call in calls if (note := schema_note(service.providers, *call))}),
             *(_unpriced(service, model) for model in unpriced),
             *_advice(plan.tolerance is not None and BASELINE in plan.sides, dearest, budget),
@@ -137,3 +144,45 @@ def _advice(sequential: bool, dearest: int, budget: int) -> list[str]:
             "`max_tokens` in `params`."
         )
     return notes
+
+
+def _check_imports(planner: Planner) -> list[str]:
+    """Locally it imports them, and raises `BadInput`. A server runs no code, so it only gives notes."""
+    own, service, versions = planner.own, planner.service, planner.renderer.versions
+    scorers = [*own.scorers, *(scorer for case in own.cases for scorer in case.scorers)]
+    functions = {
+        (each.function, each.snapshot): Code(each.function, each.setup, each.timeout)
+        for each in scorers
+        if isinstance(each, PythonScorer)
+    }
+    if isinstance(own.target, PythonSpec):
+        functions[own.target.python, own.snapshot] = own.target.code()
+    if not functions or planner.revision.repo != service.local_name:
+        return [
+            f"The module of {name} is not in `sources`. Unless it is installed, a run will stop."
+            for name, snapshot in functions
+            if not _holds(versions.paths(snapshot or ""), name)
+        ]
+    from workers.targets.children.pool import try_import  # aiohttp is slow to import
+
+    context = CodeContext(
+        access=planner.settings,
+        snapshot=None,
+        folder=own.folder or "",
+        files=versions.files,
+        data_dir=service.data_dir,
+        repo=planner.revision.repo,
+    )
+    try:
+        notes = {
+            asyncio.run(try_import(code, replace(context, snapshot=snapshot)))
+            for (_, snapshot), code in functions.items()
+        }
+    except Halt as halt:
+        raise BadInput(str(halt)) from None
+    return sorted(notes - {""})
+
+
+def _holds(paths: list[str], function: str) -> bool:
+    module = posixpath.normpath(function.partition(":")[0]).removesuffix(".py").replace(".", "/").lstrip("/")
+    return any(f"/{path}".endswith((f"/{module}.py", f"/{module}/__init__.py")) for path in paths)

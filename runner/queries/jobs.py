@@ -4,12 +4,13 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from runner.ledger import audit, builds, jobs, spend
-from runner.ledger.database import Transaction
+from runner.ledger.database import Database, Transaction
 from runner.ledger.jobs import JobHead, StoredJob
-from runner.queries.trials import shown_outputs
+from runner.queries.cases import Evidence
+from runner.queries.listing import kept_inputs, kept_plan
 from runner.service import Service
-from runner.views.base import State, Verdict
-from runner.views.jobs import Job, JobList, JobSummary, ListedJob, Progress
+from runner.views.base import JobState, Verdict
+from runner.views.jobs import CaseOutputs, Job, JobList, JobSummary, ListedJob, Progress, VariantOutputs
 from runner.views.results import (
     CalibrationResult,
     EvaluationResult,
@@ -19,7 +20,7 @@ from runner.views.results import (
     Result,
     TrialResult,
 )
-from runner.views.stored import Summary
+from runner.views.stored import CaseFigures, Summary
 
 _RESULTS: dict[str, type[Result]] = {
     "evaluate": EvaluationResult,
@@ -37,7 +38,7 @@ def get_job(service: Service, job: str, repo: str | None = None) -> Job:
         row = jobs.find(tx, job, repo)
         found = Job(**_summaries(tx, [row])[0], result=result_of(tx, row) if row.result else None)
     if isinstance(found.result, TrialResult):
-        found.outputs = shown_outputs(service.db, row, [each.name for each in found.result.variants])
+        found.outputs = _shown_outputs(service.db, row, [each.name for each in found.result.variants])
     return found
 
 
@@ -54,7 +55,7 @@ def result_of(tx: Transaction, row: StoredJob) -> Result:
     return result
 
 
-def job_states(service: Service, ids: Collection[str]) -> dict[str, State]:
+def job_states(service: Service, ids: Collection[str]) -> dict[str, JobState]:
     with service.db.read() as tx:
         return jobs.states(tx, ids)
 
@@ -114,3 +115,34 @@ def _is_stale(tx: Transaction, floor: StoredJob) -> bool:
         and Summary.model_validate_json(latest.summary).configuration != summary.configuration
     )
     return changed or builds.moved(tx, floor.repo, summary.builds)
+
+
+def _shown_outputs(db: Database, job: StoredJob, names: Sequence[str]) -> list[CaseOutputs]:
+    """Every output of a lone variant, or a typical one of each of several."""
+    fields = kept_inputs(db, kept_plan(db, job)).fields
+    with db.read() as tx:
+        evidence = Evidence(tx, job)
+        return [
+            CaseOutputs(
+                case=case,
+                fields=fields.get(case, {}),
+                expected={
+                    each.scorer: each.options["value"]
+                    for each in evidence.scorers(sides[0])
+                    if each.options.get("value") is not None
+                },
+                variants=_outputs(evidence, names, sides),
+            )
+            for case, sides in Summary.model_validate_json(job.summary).shown.items()
+        ]
+
+
+def _outputs(evidence: Evidence, names: Sequence[str], sides: Sequence[CaseFigures]) -> list[VariantOutputs]:
+    if sides[1:]:
+        draws = [[each.example] if each and each.example else [] for each in evidence.sides(sides)]
+    else:
+        draws = [evidence.draws(sides[0])]
+    return [
+        VariantOutputs(name=name, mean=side.mean if side.n else None, draws=its)
+        for name, side, its in zip(names, sides, draws, strict=True)
+    ]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from runner.reports.sections import Section, Table, listing
 from runner.reports.wording import MISSING, signed
-from runner.views.figures import figure
+from runner.views.base import figure
 from runner.views.results import Confusion, EvaluationResult, Measured, Metric
 
 METRICS_SHOWN = 50

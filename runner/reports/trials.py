@@ -19,8 +19,7 @@ from runner.reports.wording import (
     signed,
     signed_span,
 )
-from runner.views.base import Unit
-from runner.views.figures import figure
+from runner.views.base import Unit, figure
 from runner.views.jobs import CaseOutputs, DrawView, Job
 from runner.views.results import TrialResult, Variant
 from scorers.files import in_words

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable
 from pathlib import Path
 
+import structlog
 import tenacity
 
 from runner.api.app import api_app
@@ -12,10 +13,10 @@ from runner.background import background, first_of, run_loop
 from runner.errors import Unavailable
 from runner.pages.app import add_pages, local_pages
 from runner.server.listening import listening
-from runner.server.logs import log_as_json
 from runner.server.schedule import Scheduler
 from runner.service import Service
 from runner.settings import Settings
+from workers.redaction import redact
 
 log = logging.getLogger(__name__)
 
@@ -79,3 +80,27 @@ def _service(settings: Settings) -> Service:
     )
     retrying(lambda: service.db)
     return service
+
+
+def log_as_json() -> None:
+    """One object a line on standard error, with each record's `extra`."""
+    formatter = structlog.stdlib.ProcessorFormatter(
+        foreign_pre_chain=[
+            structlog.processors.TimeStamper(fmt="iso", key="at"),
+            structlog.stdlib.add_log_level,
+            structlog.stdlib.add_logger_name,
+            structlog.stdlib.ExtraAdder(),
+            structlog.processors.format_exc_info,  # as text, with no local variables: these can hold keys
+        ],
+        processors=[
+            structlog.stdlib.ProcessorFormatter.remove_processors_meta,
+            structlog.processors.JSONRenderer(),
+            lambda _logger, _level, line: redact(line),
+        ],
+    )
+    handler = logging.StreamHandler()
+    handler.setFormatter(formatter)
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.captureWarnings(True)
+    for package in ("runner", "workers"):
+        logging.getLogger(package).setLevel(logging.INFO)

@@ -10,7 +10,7 @@ PASS_MARK = 0.5
 
 
 @dataclass(frozen=True, slots=True)
-class Measure:
+class Figure:
     value: float
     interval: Interval
     rows: int
@@ -22,11 +22,11 @@ class Calibration:
 
     rows: int  # with at least one score
     unscored_rows: int
-    agreement: Measure | None
-    kappa: Measure | None
-    false_pass: Measure | None  # of the rows that people failed
-    false_fail: Measure | None  # of the rows that people passed
-    self_agreement: Measure | None  # of two samples on one row
+    agreement: Figure | None
+    kappa: Figure | None
+    false_pass: Figure | None  # of the rows that people failed
+    false_fail: Figure | None  # of the rows that people passed
+    self_agreement: Figure | None  # of two samples on one row
 
 
 def calibrate(labels: Mask, scores: Floats) -> Calibration:
@@ -54,12 +54,12 @@ def calibrate(labels: Mask, scores: Floats) -> Calibration:
     )
 
 
-def _rate(shares: Floats) -> Measure | None:
+def _rate(shares: Floats) -> Figure | None:
     rows = len(shares)
-    return Measure(float(shares.mean()), wilson(float(shares.sum()), rows), rows) if rows else None
+    return Figure(float(shares.mean()), wilson(float(shares.sum()), rows), rows) if rows else None
 
 
-def _kappa(agreement: Measure, people_pass: float, judge_pass: float) -> Measure | None:
+def _kappa(agreement: Figure, people_pass: float, judge_pass: float) -> Figure | None:
     """Cohen's kappa. Its interval is the agreement's, rescaled, with chance agreement held fixed."""
     chance = people_pass * judge_pass + (1 - people_pass) * (1 - judge_pass)
     if chance > 1 - ROUNDING:
@@ -67,4 +67,4 @@ def _kappa(agreement: Measure, people_pass: float, judge_pass: float) -> Measure
     value, low, high = (
         max(-1.0, (rate - chance) / (1 - chance)) for rate in (agreement.value, *agreement.interval)
     )
-    return Measure(value, (low, high), agreement.rows)
+    return Figure(value, (low, high), agreement.rows)

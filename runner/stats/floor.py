@@ -26,9 +26,8 @@ class NoiseFloor:
     """Arrays have one entry for each row of the scores; a case with no score has no variance."""
 
     mean: float
-    sd: float  # of one repeat: `formula_sd`, or `observed_sd` where that is larger beyond chance
+    sd: float  # of one repeat: `formula_sd`, or the spread between repeats where that is larger beyond chance
     formula_sd: float
-    observed_sd: float | None  # between the repeats' means; None with one repeat
     floor: Floor
     repeat_means: list[float]
     histogram: Histogram
@@ -62,7 +61,6 @@ def noise_floor(
         mean=formula.mean,
         sd=floor.sd,
         formula_sd=formula.run_sd,
-        observed_sd=observed_sd,
         floor=floor,
         repeat_means=repeat_means.tolist(),
         histogram=_histogram(runs),

@@ -11,8 +11,9 @@ import orjson
 
 from runner.errors import BadInput
 from runner.suites.documents import LinedList, as_typed, json_reader, open_text, read_json, read_yaml
-from runner.suites.suite import MAX_CASES, Case, Severity
+from runner.suites.suite import MAX_CASES, Case
 from runner.suites.tables import CaseRow, delimited_rows, workbook_rows
+from runner.views.base import Severity
 from scorers.base import Scorer
 from scorers.options import as_text
 

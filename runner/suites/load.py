@@ -30,18 +30,10 @@ from runner.suites.documents import (
 from runner.suites.places import Place
 from runner.suites.quarantine import load_quarantine
 from runner.suites.rules import check_rules, gate_data
-from runner.suites.suite import (
-    DEFAULT_PATH,
-    Case,
-    Gate,
-    GateRule,
-    QuarantinedCase,
-    Suite,
-    SuiteFile,
-    SuiteMissing,
-)
+from runner.suites.suite import Case, Gate, GateRule, QuarantinedCase, Suite, SuiteFile, SuiteMissing
 from runner.suites.tables import CaseRow
 from runner.suites.templates import TemplateProblem, renderer
+from runner.views.base import DEFAULT_SUITE
 from scorers.base import Scorer
 from scorers.registry import scorer_for
 from workers.targets.base import Render, TargetSpec
@@ -54,7 +46,7 @@ MAX_SCORERS = 100
 _TEXT_OPTIONS = {"name", "rubric", "system", "prompt", "turns", "command", "setup", "headers", "env"}
 
 
-def load_suite(tree: Tree, path: str = DEFAULT_PATH) -> Suite:
+def load_suite(tree: Tree, path: str = DEFAULT_SUITE) -> Suite:
     path = paths.join("", path)
     if not tree.exists(path):
         there = f"commit {tree.sha[:12]}" if tree.sha else "the working tree"

@@ -7,7 +7,8 @@ from typing import Any, get_args
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
-from runner.suites.suite import Severity, SuiteFile
+from runner.suites.suite import SuiteFile
+from runner.views.base import Severity
 from scorers.registry import scorer_classes
 from workers.targets.registry import TARGETS
 

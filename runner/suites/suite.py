@@ -8,16 +8,13 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, field_validator
 
 from runner.errors import BadInput
-from runner.views.base import MetricKey
+from runner.views.base import MAX_REPEATS, MetricKey, Severity
 from scorers.base import Scorer
 from workers.targets.base import TargetSpec
 
-DEFAULT_PATH = "fairdraw.yaml"
 MAX_CASES = 200_000
-MAX_REPEATS = 100
 MAX_RULES = 500
 
-Severity = Literal["critical", "high", "normal", "low"]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=2000)]
 Name = Annotated[str, StringConstraints(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f\x7f-\x9f]*$")]
 

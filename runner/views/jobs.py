@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from runner.views.base import Change, Kind, Severity, State, Verdict, View
+from runner.views.base import Change, JobState, Kind, Severity, Verdict, View
 from runner.views.results import Changes, Result
 from runner.views.steps import Step
 
@@ -47,7 +47,7 @@ class JobSummary(View):
     working_tree: bool
     pr: str | None
     repeats: int
-    state: State
+    state: JobState
     error: str | None
     progress: Progress
     cost_usd: float | None = Field(description="Null only for an unpriced job of release 0.1.0")

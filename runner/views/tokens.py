@@ -8,13 +8,13 @@ from pydantic import Field
 
 from runner.views.base import Name, Request, View
 
-Role = Literal["ci", "viewer", "admin"]
+TokenRole = Literal["ci", "viewer", "admin"]
 
 
 @dataclass(frozen=True, slots=True)
 class Principal:
     name: str
-    role: Role
+    role: TokenRole
     repo: str | None = None  # the only repository that the caller sees
 
     def sees(self, repo: str | None) -> bool:
@@ -23,14 +23,14 @@ class Principal:
 
 class TokenRequest(Request):
     name: Name = Field(description="Stands in the audit log for whatever the token decides")
-    role: Role
+    role: TokenRole
     repo: Name | None = Field(None, description="The only repository that the token sees")
 
 
 class Token(View):
     id: str
     name: str
-    role: Role
+    role: TokenRole
     repo: str | None
     created_at: datetime
     revoked_at: datetime | None

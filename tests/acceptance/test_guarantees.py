@@ -78,6 +78,6 @@ def test_a_worker_that_lost_its_lease_cannot_write(app):
     until(lambda: late)
     with app.service.ledger() as service, service.db.write() as tx:
         tx.execute(schema.batches.update().where(schema.batches.c.job == job["id"]).values(until=0))
-        batches.tidy(tx, (), 1)
+        batches.expire_leases(tx, (), 1)
     lost.set()
     assert app.client.wait(job)["result"]["mean"] == 1

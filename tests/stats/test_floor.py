@@ -33,14 +33,14 @@ def test_earlier_floors_show_the_spread_between_days():
 def test_unscored_draws_are_no_noise():
     scores = np.array([[1, 1, 1], [0, np.nan, 0], [np.nan] * 3])
     floor = noise_floor(scores)
-    assert (floor.mean, floor.observed_sd, floor.histogram.counts) == (0.5, 0, [3])
+    assert (floor.mean, floor.repeat_means, floor.histogram.counts) == (0.5, [0.5] * 3, [3])
     assert floor.sd > 0
     assert not len(propose_quarantine(floor.case_variances))
 
 
 def test_one_repeat_gives_a_floor_without_an_observed_sd():
     floor = noise_floor(np.array([[1.0], [0.0]]))
-    assert floor.observed_sd is None
+    assert floor.sd == floor.formula_sd
     assert floor.sd > 0
 
 

@@ -6,7 +6,7 @@ from urllib.parse import quote, quote_plus
 
 import pytest
 
-from runner.server.logs import log_as_json
+from runner.server.daemons import log_as_json
 from tests.support.project import files, rows, suite
 from tests.support.repos import ScratchRepo
 from tests.support.service import cli, write_settings

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from workers.limits.share import Limits, Share
+from workers.limits.share import ProviderLimits, Share
 from workers.limits.store import Store, StoreDown
 from workers.limits.timetable import Permit, Timetable
 
@@ -96,7 +96,7 @@ class WorkerSlots:
 
 
 class Limiter:
-    def __init__(self, provider: str, limits: Limits, store: Store, slots: WorkerSlots) -> None:
+    def __init__(self, provider: str, limits: ProviderLimits, store: Store, slots: WorkerSlots) -> None:
         self._provider = provider
         self._share = Share(provider, limits.concurrency, store)
         self._timetable = Timetable(limits, self._share)

@@ -23,7 +23,7 @@ _URGENCY_SECONDS = 0.5  # a worker silent for longer no longer holds others back
 
 
 @dataclass(frozen=True, slots=True)
-class Limits:
+class ProviderLimits:
     concurrency: int
     requests_per_minute: float | None = None
     tokens_per_minute: float | None = None

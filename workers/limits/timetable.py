@@ -7,7 +7,7 @@ So requests are spread evenly over the fleet, and a limit holds within any secon
 from collections import deque
 from dataclasses import dataclass
 
-from workers.limits.share import Limits, Share
+from workers.limits.share import ProviderLimits, Share
 
 # A start may be used this late, and the headroom keeps the bunching that follows within the limit.
 _LATE_SECONDS = 0.02
@@ -29,7 +29,7 @@ class Permit:
 
 
 class Timetable:
-    def __init__(self, limits: Limits, share: Share) -> None:
+    def __init__(self, limits: ProviderLimits, share: Share) -> None:
         self.starts: deque[tuple[float, float]] = deque()  # when, and for how many tokens
         self._share = share
         self._request_seconds = _seconds_each(limits.requests_per_minute)

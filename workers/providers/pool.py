@@ -11,12 +11,12 @@ from yarl import URL
 
 from workers.errors import CaseFailed
 from workers.limits.limiter import Limiter, WorkerSlots
-from workers.limits.share import Limits
+from workers.limits.share import ProviderLimits
 from workers.limits.store import LocalStore, Store
 from workers.providers.faults import Interference, refuses_key
 from workers.providers.protocols import ANTHROPIC, PATHS, Endpoint, ModelRequest
 from workers.providers.settings import ProviderSettings
-from workers.providers.tokens import Token
+from workers.providers.tokens import AccessToken
 from workers.redaction import redact
 
 MAX_REPLY_BYTES = 64 * 2**20
@@ -71,7 +71,7 @@ class Providers:
     def connection(self, name: str) -> "Connection":
         if name not in self._connections:
             provider = self.settings[name]
-            limits = Limits(
+            limits = ProviderLimits(
                 provider.max_concurrency,
                 provider.requests_per_minute,
                 provider.tokens_per_minute,
@@ -90,7 +90,7 @@ class Connection:
     ) -> None:
         provider.register_secrets()
         self.limiter = limiter
-        self.token = Token(name, provider) if provider.uses_token else None
+        self.token = AccessToken(name, provider) if provider.uses_token else None
         self._provider = provider
         self._session = session
         self._name = name

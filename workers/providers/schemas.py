@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
+from scorers.options import listed
+
 Schema = dict[str, Any]
 
 _NOTES = {"$schema", "$defs", "definitions", "title", "description"}
@@ -31,7 +33,7 @@ def why_not_strict(schema: Schema) -> str | None:
             return f"{place} lacks `items`"
         if _is_open(part):
             return f"{place} {_OPEN}"
-        if optional := _named(part, "properties").keys() - map(str, _listed(part.get("required"))):
+        if optional := _named(part, "properties").keys() - map(str, listed(part.get("required"))):
             return f"{place} does not list `{min(optional)}` under `required`"
     return None
 
@@ -72,7 +74,7 @@ def _parts(schema: Any, place: str = "#") -> Iterator[tuple[str, Schema]]:
         for name, part in _named(schema, keyword).items():
             yield from _parts(part, f"{place}/{keyword}/{name}")
     for keyword in ("anyOf", "allOf"):
-        for index, part in enumerate(_listed(schema.get(keyword))):
+        for index, part in enumerate(listed(schema.get(keyword))):
             yield from _parts(part, f"{place}/{keyword}/{index}")
 
 
@@ -80,12 +82,8 @@ def _named(schema: Schema, keyword: str) -> Schema:
     return found if isinstance(found := schema.get(keyword), dict) else {}
 
 
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
-
-
 def _is(schema: Schema, kind: str) -> bool:
-    return kind in _listed(schema.get("type"))
+    return kind in listed(schema.get("type"))
 
 
 def _is_open(schema: Schema) -> bool:

@@ -23,7 +23,7 @@ _ERROR_CHARS = 600
 log = logging.getLogger(__name__)
 
 
-class Token:
+class AccessToken:
     def __init__(self, name: str, provider: ProviderSettings) -> None:
         self.value = ""
         self._name = name

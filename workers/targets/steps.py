@@ -29,7 +29,7 @@ _MOST_MESSAGES = 50
 _ANSWER_TOOL = "final_result"  # pydantic-ai takes structured output through tools whose names start so
 
 
-class Call(NamedTuple):
+class ModelCall(NamedTuple):
     """One call to a model. Its place among the steps is that of its request."""
 
     endpoint: Endpoint
@@ -43,7 +43,7 @@ class Steps:
     _seen: set[tuple[int, int]] = field(default_factory=set)
     _waiting: dict[str, list[Step]] = field(default_factory=dict)  # for their results, by the call's id
 
-    def begin(self, model: str, endpoint: Endpoint, body: Mapping[str, Any]) -> Call:
+    def begin(self, model: str, endpoint: Endpoint, body: Mapping[str, Any]) -> ModelCall:
         items, messages = transcript.sent(endpoint, body), []
         for item in self._new(items):
             if item.kind == "call":
@@ -54,9 +54,9 @@ class Steps:
         if left_out := len(messages[_MOST_MESSAGES:]):
             messages[1 : left_out + 2] = [{"role": "", "content": f"[{left_out + 1:,} messages left out]"}]
         self._calls.append([{"type": "model", "model": model, "messages": messages}])
-        return Call(endpoint, items, self._calls[-1])
+        return ModelCall(endpoint, items, self._calls[-1])
 
-    def end(self, call: Call, reply: Reply | CaseFailed) -> None:
+    def end(self, call: ModelCall, reply: Reply | CaseFailed) -> None:
         if isinstance(reply, CaseFailed):
             call.steps[0]["error"] = str(reply)
             return

@@ -194,7 +194,7 @@ class Child:
         return f"{problem}:\n{printed}" if printed else problem
 
     def _tidy(self, message: str) -> str:
-        return self._program.workspace.tidy(_KEY.sub("[key]", message))
+        return self._program.workspace.clean(_KEY.sub("[key]", message))
 
     def _unwrap(self, raw: bytes) -> Any:
         try:
@@ -237,7 +237,7 @@ class Starter:
                 obstacle, parent = (await self._parent.ask(FORK)).value, self._parent.process
                 assert parent
                 if obstacle:
-                    self.forks, self._obstacle = False, self._program.workspace.tidy(str(obstacle))
+                    self.forks, self._obstacle = False, self._program.workspace.clean(str(obstacle))
                     return parent
             assert self._control
             self._address += 1

@@ -122,11 +122,11 @@ async def _run(setup: str, python: str, built: Workspace, context: CodeContext) 
     finally:
         await process.stop()
     if not in_time:
-        raise Halt("outage", built.tidy(f"`setup` took over {SETUP_SECONDS} s:\n{process.printed()}"))
+        raise Halt("outage", built.clean(f"`setup` took over {SETUP_SECONDS} s:\n{process.printed()}"))
     if code := process.exit_code.result():
         problem = f"`setup` exited with code {code} (it sees only the lock files and `lock_files`)"
         passing = code == INTERFERENCE or _NO_NETWORK.search(process.printed())
-        raise Halt("outage" if passing else "gone", built.tidy(f"{problem}:\n{process.printed()}"))
+        raise Halt("outage" if passing else "gone", built.clean(f"{problem}:\n{process.printed()}"))
 
 
 def _link(built: Path, checkout: Path) -> None:

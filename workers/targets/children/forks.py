@@ -27,7 +27,7 @@ _REAP_SECONDS = 0.02
 _STDLIB = str(Path(os.__file__).parent)
 
 
-class _Watched:
+class _WatchedBuiltin:
     """Stands in for a built-in function. Unlike a closure, it does not become a method inside a class."""
 
     def __init__(self, function: Callable[..., Any], note: Callable[[Any], None]) -> None:
@@ -52,7 +52,7 @@ class Parent:
         self._importing, self._made_unique = True, False
         self._unseeded: weakref.WeakSet[random.Random] = weakref.WeakSet()
         for module, name in ((os, "urandom"), (os, "getpid"), (random, "_urandom")):
-            setattr(module, name, _Watched(getattr(module, name), self._note_unique))
+            setattr(module, name, _WatchedBuiltin(getattr(module, name), self._note_unique))
         seed = random.Random.seed
 
         def note_seed(generator: random.Random, a: Any = None, version: int = 2) -> None:

@@ -183,7 +183,7 @@ async def try_import(code: Code, context: CodeContext) -> str:
             failed = process.exit_code.done() and process.exit_code.result()
         finally:
             await process.stop()
-        failure = workspace.tidy(f"{code.entry} cannot be imported:\n{process.printed()}") if failed else ""
+        failure = workspace.clean(f"{code.entry} cannot be imported:\n{process.printed()}") if failed else ""
         advice = variables.advice(failure, variables.read_by(context), workspace.env, context)
         if failure:
             raise Halt("gone", f"{failure}\n{advice}".rstrip())

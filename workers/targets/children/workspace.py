@@ -68,7 +68,7 @@ class Workspace:
         try:
             _write(files, self.checkout)
         except OSError as error:
-            raise Halt("outage", self.tidy(f"cannot write the checkout: {error}")) from None
+            raise Halt("outage", self.clean(f"cannot write the checkout: {error}")) from None
 
     def activate(self, venv: Path) -> None:
         self.env["VIRTUAL_ENV"] = str(venv)
@@ -130,7 +130,7 @@ class Workspace:
                 if not stat.S_ISLNK(mode):
                     path.chmod(mode & 0o700 | (mode & 0o500) >> 3)
 
-    def tidy(self, message: str) -> str:
+    def clean(self, message: str) -> str:
         """A message from the code, with paths as the repository has them, and its middle left out if long."""
         # Secrets go first, since a part of one would not be recognised.
         text = redaction.redact(message.replace(f"{self.checkout}/", ""))
