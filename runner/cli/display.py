@@ -89,6 +89,8 @@ def _estimate(found: Estimate) -> None:
     _lines(f"The suite {found.name} is valid: {size}.", "")
     costs = {"about": found.cost_usd, "at most": found.worst_cost_usd}
     known = [f"{word} {dollars(amount)}" for word, amount in costs.items() if amount is not None]
+    if (found.worst_cost_usd or 0) > (found.budget_usd or 0):
+        known[-1] += " if every output ran to the token limit; a run stops at its budget"
     _table(
         [
             ["Scorers", ", ".join(found.scorers)],

@@ -10,19 +10,27 @@ from runner.ci.context import detect
 from runner.cli import options
 from runner.cli.client import Client, any_glob, pull_request
 from runner.cli.options import cli
-from runner.cli.output import Comment, ReportFiles, conclude, emit
+from runner.cli.output import Comment, ReportFiles, conclude, emit, json_mode, print_json
 
-
-@cli.command()
-@options.revision
-@options.repeats
-@click.option(
+_suites = click.option(
     "--suite",
     "suites",
     multiple=True,
     metavar="FILE",
     help="The suite. Repeat it, or give a glob in quotes, for several.  [default: fairdraw.yaml]",
 )
+
+
+def _named(client: Client, rev: str | None, suites: Sequence[str]) -> tuple[list[str], list[str]]:
+    """What was typed, and the suites that it names. Of several, all are known to load."""
+    named = list(dict.fromkeys(client.suite(each) for each in suites or [""]))
+    return named, client.expanded(rev, named) if named[1:] or any_glob(named) else named
+
+
+@cli.command()
+@options.revision
+@options.repeats
+@_suites
 @options.budget
 @click.option("--pr", metavar="NAME", help="The pull request.  [default: from CI, else the branch]")
 @click.option("--ephemeral", is_flag=True, help="Store nothing. The verdict is then not final.")
@@ -36,9 +44,7 @@ def run(
     REV defaults to the working tree; with --url, to HEAD; in GitHub Actions or GitLab CI, to the commit
     under test.
     """
-    named = list(dict.fromkeys(client.suite(each) for each in suites or [""]))
-    # Of several, all are known to load before the first is posted.
-    paths = client.expanded(rev, named) if named[1:] or any_glob(named) else named
+    named, paths = _named(client, rev, suites)
     request |= {"repo": client.repo(), "sha": client.revision(rev), "pr": pr or pull_request(rev)}
     jobs = [client.post("/v1/jobs", suite=path, **request) for path in paths]
     # The comment goes by what was typed, so that it stays one when a glob finds another suite.
@@ -80,15 +86,22 @@ def rescore(client: Client, rev: str | None, suite: str | None, files: ReportFil
 @cli.command()
 @options.revision
 @options.repeats
-@options.suite
+@_suites
 @options.budget
 @options.with_repo_client
-def check(client: Client, rev: str | None, suite: str | None, **request: Any) -> None:
+def check(client: Client, rev: str | None, suites: Sequence[str], **request: Any) -> None:
     """Validate the suite and estimate a run's cost.
 
     It makes no model call.
     """
-    emit(client.post("/v1/check", **client.at(rev, suite), **request), "Estimate")
+    request |= {"repo": client.repo(), "sha": client.revision(rev)}
+    found = [client.post("/v1/check", suite=path, **request) for path in _named(client, rev, suites)[1]]
+    if json_mode() and found[1:]:
+        print_json({"suites": found})
+        return
+    for place, each in enumerate(found):
+        click.echo("\n" * bool(place), nl=False)
+        emit(each, "Estimate")
 
 
 @cli.command()

@@ -15,13 +15,14 @@ from runner.evaluate.reasons import Explanation, Grounds, explain
 from runner.evaluate.state import Conclusion, Need, NoResult, State
 from runner.plan import keys
 from runner.plan.model import BASELINE, CANDIDATE, FALLBACK, OLD_ON_BASELINE, OLD_ON_CANDIDATE, OLD_SCORERS
-from runner.stats.distributions import ROUNDING
+from runner.stats.distributions import ROUNDING, Ints
 from runner.stats.estimate import Offset, exceeds_noise
 from runner.stats.gate import CRITICAL_MEAN, MEAN, Failures, GateResult, decide
 from runner.stats.sequential import Rule, Verdict
-from runner.views.results import Decided, EvaluationResult, FloorSummary, InstrumentChange
+from runner.views.results import Decided, EvaluationResult, FloorSummary, InstrumentChange, Metric
 from runner.views.stored import Outcome, StoredVerdict
 
+_CASES_OF_A_METRIC = 100
 _REPAIR_THE_SCORER = "Repair the scorer. If its fault has passed, just run the check again."
 
 
@@ -313,7 +314,7 @@ class _Evaluation(Measures):
                 [each.case for each in worse if not each.quarantined],
                 change,
                 Explanation("inconclusive", blocker.reason, blocker.advice) if blocker else None,
-                [each.view() for each in self.tallied],
+                self._metric_views(found),
             )
         )
         return StoredVerdict(
@@ -356,8 +357,11 @@ class _Evaluation(Measures):
         listed = [info.listed for info in self.plan.cases.values()]
         measured = self.measured(self.floor, self._notes(given, final))
         found = outcomes.under_a_drop(self.outcomes) if given.drop else self.outcomes
-        for metric in measured.metrics:
-            metric.verdict = given.metrics.get(metric.name)
+        measured.metrics = self._metric_views(found)
+        for metric, tallied in zip(measured.metrics, self.tallied, strict=True):
+            metric.verdict = metric.verdict or given.metrics.get(metric.name)
+            if metric.verdict == "fail" and metric.unit == "score" and metric.name != MEAN:
+                metric.cases = self._ids(tallied.behind()[:_CASES_OF_A_METRIC])
         result = EvaluationResult(
             **dict(measured),
             changes=outcomes.count(found),
@@ -389,6 +393,20 @@ class _Evaluation(Measures):
         # Posting again tries what could not be measured.
         summary.afresh = BASELINE in state.run.halts or not (final or given.key == self.keys.few_repeats)
         return Conclusion(result, summary, found)
+
+    def _metric_views(self, found: list[Outcome]) -> list[Metric]:
+        """Where a failed mean makes more cases count as degraded, a rule on their count follows."""
+        views = [each.view() for each in self.tallied]
+        for view, each in zip(views, self.tallied, strict=True):
+            if found is not self.outcomes and view.unit == "cases" and not each.key.scorer:
+                cases = set(self._ids(each.cases))
+                view.value = sum(one.change == "degraded" and one.case in cases for one in found)
+                if each.rule and each.rule.max is not None and view.value > each.rule.max:
+                    view.verdict = "fail"
+        return views
+
+    def _ids(self, indices: Ints) -> list[str]:
+        return [self.plan.candidate.rows[index].case for index in indices.tolist()]
 
     @cached_property
     def outcomes(self) -> list[Outcome]:

@@ -25,8 +25,14 @@ def failures(metrics: Sequence[Metric], findings: Mapping[str, Finding], *, alon
     said = [_failure(each, findings[each.name]) for each in failed[:_TOLD] if alone or each.rule]
     if rest := [each.name for each in failed[len(said) :]]:
         more = f" and {len(rest) - _NAMED:,} more" if rest[_NAMED:] else ""
-        said.append(f"Metrics that also failed: {', '.join(rest[:_NAMED])}{more}.")
+        said.append(f"Metrics that also failed: {', '.join(_explained(rest[:_NAMED]))}{more}.")
     return " ".join(said)
+
+
+def _explained(names: Sequence[str]) -> list[str]:
+    """The first of each kind says what it is."""
+    meanings = {"tag": " (the cases with that tag)", "scorer": " (one of the checks on each output)"}
+    return [name + meanings.pop(name.partition(":")[0], "") for name in names]
 
 
 def _failure(metric: Metric, found: Finding) -> str:

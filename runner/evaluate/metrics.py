@@ -12,7 +12,7 @@ import numpy as np
 from runner.evaluate.scores import COST, LATENCY, TOKENS, Scores
 from runner.plan.model import Plan
 from runner.stats import changes
-from runner.stats.distributions import Floats, Ints, Mask
+from runner.stats.distributions import ROUNDING, Floats, Ints, Mask
 from runner.stats.limits import NO_LIMITS, Limits
 from runner.stats.metrics import Gated, Part
 from runner.stats.tally import Tally
@@ -130,6 +130,17 @@ class Tallied(NamedTuple):
             delta=float((after.mean - before.mean)[both].mean()) if both.any() else None,
             rule=self.rule,
         )
+
+    def behind(self) -> Ints:
+        """The cases that moved a score the wrong way, worst first, or with none those that hold it there."""
+        after, before, value = self.candidate, self.baseline, self.candidate.overall or 0
+        too_high = self.rule and self.rule.max is not None and value > self.rule.max
+        sign, best = (-1, 0) if too_high else (1, 1)
+        # Linearised values also move in cases that have no part in the metric.
+        short = sign * ((best if self.key.measure == "mean" else value) - after.mean) * (after.n > 0)
+        fell = sign * (before.mean - after.mean) * (before.n > 0) * (short > ROUNDING)
+        harm = fell if (fell > ROUNDING).any() else short
+        return self.cases[np.argsort(-harm, kind="stable")[: np.count_nonzero(harm > ROUNDING)]]
 
 
 class Metrics:

@@ -107,7 +107,8 @@ def _undecided(grounds: Grounds, gate: GateResult) -> Explanation:
         "inconclusive",
         f"{unclear} they vary so much that {plan.max_repeats} repeats of each case neither showed nor "
         f"ruled out a drop of {found.tolerance:.3f}.",
-        "Read the cases that scored lower. If they are really worse, fix them and push again.",
+        "Read the cases that scored lower. If they are really worse, fix them and push again. For more "
+        "repeats, raise `gate.max_repeats` in the suite file on the main branch.",
     )
 
 

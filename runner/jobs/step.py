@@ -143,8 +143,7 @@ def _conclude(
         if first.decided.job != verdict.decided.job:
             # Another job decided the same question meanwhile. Take the step again, to report its verdict.
             return _start_round(job, [], {"state": "running"}, tx)
-        delta = result.baseline.delta if result.baseline else None
-        changes |= {"verdict_key": verdict.key, "verdict": result.verdict, "delta": delta}
+        changes |= {"verdict_key": verdict.key, "verdict": result.verdict, "delta": result.delta}
     changes |= {
         "mean": result.mean if isinstance(result, Measured) else None,
         "alerts_due": _alerts_due(tx, job, result),

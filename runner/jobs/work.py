@@ -28,6 +28,7 @@ from workers.targets.settings import Access
 
 log = logging.getLogger(__name__)
 
+_TRIAL_OUTAGE_SECONDS = 3  # someone is waiting to read it, and no verdict rests on it
 _GONE: list[Cause] = ["gone"]
 _ANY_TROUBLE: list[Cause] = ["gone", "account", "outage"]
 _KILLER = (
@@ -89,7 +90,7 @@ def _spec_of(job: jobs.StoredJob, access: Access, outage_seconds: float) -> JobS
         job.repo,
         access,
         urgent,
-        outage_seconds,
+        min(outage_seconds, _TRIAL_OUTAGE_SECONDS) if job.kind == "trial" else outage_seconds,
         folder,
         stored["models"],
         sides,

@@ -92,12 +92,9 @@ def _decide(
     budget = tx.scalar(sa.select(jobs.c.budget).where(jobs.c.id == account.job))
     # An account that was open at midnight counts in full on both days, so neither can be overspent.
     today = (_s.repo == account.repo) & (_s.until >= tx.now // DAY * DAY)
-    limits = [
-        ("the job's budget", "Raise it and run again", budget, _s.job == account.job),
-        (DAILY_BUDGET, "Run again tomorrow", daily, today),
-    ]
+    limits = [("the job's budget", budget, _s.job == account.job), (DAILY_BUDGET, daily, today)]
     amount, short = max(need, wish), False
-    for name, advice, limit, scope in limits:
+    for name, limit, scope in limits:
         if limit is None:
             continue
         spare = sa.case(((_s.until >= tx.now) & (_s.granted > _s.used), _s.granted - _s.used), else_=0)
@@ -106,17 +103,14 @@ def _decide(
         left = limit - taken - totals.granted
         if left + returnable < need:
             shown = tx.scalar(sa.select(sa.func.sum(_s.cost)).where(scope))
-            return Grant(0, _refusal(name, advice, limit, int(shown or 0), max(0, left + returnable), need))
+            return Grant(0, _refusal(name, limit, int(shown or 0), max(0, left + returnable), need))
         short |= left < need
         amount = min(amount, max(need, left // 4))  # leave some for the other workers
     return Grant(0 if short else amount)
 
 
-def _refusal(name: str, advice: str, limit: int, cost: int, left: int, need: int) -> str:
-    message = (
-        f"{name} of {money(limit)} has {money(left)} left, and the next call could cost "
-        f"{money(need)}. {advice}: what was paid for is kept."
-    )
+def _refusal(name: str, limit: int, cost: int, left: int, need: int) -> str:
+    message = f"{name} of {money(limit)} has {money(left)} left, and the next call could cost {money(need)}."
     if (held := limit - left - cost) > limit // 10:
         message += f" {money(held)} is held back for calls whose cost the provider never reported."
     if need > limit // 10:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,6 +58,7 @@ def job_diff(
         page = _diffs(tx, listing, matching[offset : offset + limit])
     return Diff(
         changes=listing.changes,
+        note=listing.note,
         added=listed["added"],
         removed=listed["removed"],
         total=len(matching),
@@ -74,7 +75,11 @@ def _evidence(tx: Transaction, listing: Listing) -> "tuple[Evidence, Evidence]":
 
 def _diffs(tx: Transaction, listing: Listing, cases: Sequence[Outcome]) -> list[CaseDiff]:
     before, after = _evidence(tx, listing)
-    sides = before.sides([each.before for each in cases]), after.sides([each.after for each in cases])
+    moves = np.sign([round(each.delta or 0, 9) for each in cases])
+    sides = (
+        before.sides([each.before for each in cases], -moves),
+        after.sides([each.after for each in cases], moves),
+    )
     facts = CaseDiff.model_fields.keys() - {"before", "after"}
     return [
         CaseDiff(**{name: getattr(each, name) for name in facts}, before=old, after=new)
@@ -199,13 +204,19 @@ class Evidence:
             summary.pins, summary.window, own, summary.pins_before if before else None, summary.without
         )
 
-    def sides(self, sides: Sequence[CaseFigures | None]) -> list[CaseSide | None]:
-        """Each with one typical draw: never the best, which would flatter the case."""
-        found = {}
+    def sides(self, sides: Sequence[CaseFigures | None], leans: Iterable[int] = ()) -> list[CaseSide | None]:
+        """Each with one typical draw, which with a lean of 1 is not under its mean, and with -1 not over it.
+
+        The two sides of a case that moved lean apart, so that their draws show the move.
+        """
+        found, lean = {}, dict(zip(map(id, sides), leans, strict=False))
         for part in chunks([side for side in sides if side], _CASES_A_READ):
             counted = zip(part, self._counted(part), strict=True)
             # An error can hide behind a typical draw that has none.
-            chosen = [self._typical(side, its) + [d for d in its if d.errored][:1] for side, its in counted]
+            chosen = [
+                self._typical(side, its, lean.get(id(side), 0)) + [d for d in its if d.errored][:1]
+                for side, its in counted
+            ]
             for side, views in zip(part, self._views(part, chosen, brief=True), strict=True):
                 found[id(side)] = CaseSide(
                     mean=side.mean if side.n else None,
@@ -245,10 +256,12 @@ class Evidence:
         weights = [scorer.weight for scorer in self._scorer_sets[side.panel]]
         return None if None in draw.values else float(np.average(draw.values, weights=weights))
 
-    def _typical(self, side: CaseFigures, counted: list[Draw]) -> list[Draw]:
-        def distance(draw: Draw) -> tuple[float, float]:
-            score = self._score(side, draw)
-            return (2.0, 0.0) if score is None else (round(abs(score - side.mean), 9), score - draw.errored)
+    def _typical(self, side: CaseFigures, counted: list[Draw], lean: int) -> list[Draw]:
+        def distance(draw: Draw) -> tuple[float, ...]:
+            if (score := self._score(side, draw)) is None:
+                return (2,)
+            gap = round(score - side.mean, 9)
+            return gap * lean < 0, abs(gap), score - draw.errored
 
         return sorted(counted, key=distance)[:1]
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from math import sqrt
 from typing import Any
 
@@ -23,7 +24,7 @@ from runner.plan.model import Plan
 from runner.stats.distributions import ROUNDING
 from runner.views.base import DEFAULT_SUITE
 from runner.views.jobs import CaseFilter
-from runner.views.results import Changes
+from runner.views.results import Changes, EvaluationResult
 from runner.views.stored import CaseFigures, Outcome, Summary
 
 _MOST_CACHED_CASES = 100_000
@@ -66,8 +67,20 @@ class Listing:
     def changes(self) -> Changes:
         if self.other:
             return outcomes.count(self.cases)
-        stored = orjson.loads(self.job.result)
-        return Changes(**stored.get("changes", {"unchanged": stored["cases"]}))
+        return Changes(**self._result.get("changes", {"unchanged": self._result["cases"]}))
+
+    @property
+    def note(self) -> str | None:
+        if self.other or self.job.kind != "evaluate":
+            return None
+        result = EvaluationResult.model_validate(self._result)
+        if result.rescored:
+            return "Only the scoring set-up changed. `fairdraw rescore` lists the cases whose score moved."
+        return "There is no earlier version to compare these cases with." if result.delta is None else None
+
+    @cached_property
+    def _result(self) -> Any:
+        return orjson.loads(self.job.result)
 
     @cached_property
     def _plan(self) -> Plan | None:
@@ -84,23 +97,24 @@ class Listing:
         return self._inputs.fields.get(case)
 
     def _behind_verdict(self) -> list[Outcome]:
-        """Those that broke; then, where these may not explain it, those that fell or lose points."""
-        result = orjson.loads(self.job.result)
+        """Those of what failed; then, where these may not explain it, those that fell or lose points."""
+        result = self._result
         gated = [each for each in self.cases if not each.quarantined]
         means = {each.case: each.after.mean for each in gated if each.after and each.after.n}
-        failed = [each["name"] for each in result.get("metrics", ()) if each["verdict"] == "fail"]
-        tags = {name.partition("tag:")[2] for name in failed} - {""}
-        critical = set(result.get("failed_critical", ()))
-        found = [each for each in gated if each.case in critical]
-        found += self.select("worse")
-        if not found or (failed and "mean" not in failed):
+        by_id = {each.case: each for each in gated}
+        failed = [each for each in result.get("metrics", ()) if each["verdict"] == "fail"]
+        own = [each.get("cases") for each in failed if each["unit"] in ("score", "cases")]
+        explained = own and all(own)  # the mean and the count of degraded cases name none
+        named = chain(result.get("failed_critical", ()), *(own if explained else ()))
+        found = [by_id[case] for case in named if case in by_id]
+        if not explained:
+            found += self.select("worse")
+        if not found:
             fell = (each for each in gated if (each.delta or 0) < -ROUNDING)
             found += sorted(fell, key=lambda each: each.delta or 0)
         if not found or result["mean"] < (result.get("threshold") or 0):
             low = (each for each in gated if means.get(each.case, 1) < 1 - ROUNDING)
             found += sorted(low, key=lambda each: means[each.case])
-        if tags:
-            found.sort(key=lambda each: tags.isdisjoint(self.tags(each.case)))
         return list({each.case: each for each in found}.values())
 
     def select(self, show: CaseFilter, search: str | None = None, tag: str | None = None) -> list[Outcome]:

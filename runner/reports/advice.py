@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from runner.reports.wording import dollars
 from runner.views.base import DAILY_BUDGET, DEFAULT_SUITE, LOCAL_REPO
 from runner.views.jobs import Job
 from runner.views.results import CalibrationResult, EvaluationResult, FloorResult, RescoreResult
@@ -86,8 +87,7 @@ def advise(commands: Commands) -> list[Advice]:
             return [
                 Advice(f"Raise `budget_usd` in {job.suite}{where}, and run the check again. {_KEPT}"),
                 Advice(
-                    "For one run, an admin or a local run can pass `--budget-usd` instead. Neither can go "
-                    "above `job_budget_usd`, if the settings have it. `fairdraw check` estimates the cost."
+                    f"{_enough(job)} For one run, an admin or a local run can pass `--budget-usd` instead."
                 ),
             ]
         case "error":
@@ -96,6 +96,15 @@ def advise(commands: Commands) -> list[Advice]:
         case "cancelled":
             return [Advice(f"To get a result, run the check again. {_KEPT}")]
     return []
+
+
+def _enough(job: Job) -> str:
+    made, left = job.progress.done - job.reused_draws, job.progress.total - job.progress.done
+    if not (made > 0 and job.cost_usd and job.budget_usd):
+        return "`fairdraw check` estimates the cost."
+    return (
+        f"Going by the cost so far, it needs at least {dollars(job.budget_usd + job.cost_usd * left / made)}."
+    )
 
 
 def _after_verdict(result: EvaluationResult, commands: Commands) -> Iterator[Advice]:
@@ -110,7 +119,7 @@ def _after_verdict(result: EvaluationResult, commands: Commands) -> Iterator[Adv
     elif result.rescored:
         yield Advice(
             "Nothing blocks the merge. Make sure that the new scores are the ones you want: later commits "
-            "are measured against them. This lists the cases whose score moved, and why:",
+            "are measured against them. This changes nothing, and lists the cases whose score moved:",
             commands.rescore(),
         )
     elif broke:
@@ -134,7 +143,9 @@ def _to_unblock(result: EvaluationResult, commands: Commands) -> Iterator[Advice
         yield Advice(f"Fix the cases below, and {again}. {tries}:", commands.try_failed())
     elif result.advice:
         yield Advice(result.advice)
-    futile = "The check stays red however often it is run on this change. " if result.final else ""
+        if any(each.unit == "score" and each.value is not None for each in result.blocking_metrics):
+            yield Advice("This runs the cases below on your working copy:", commands.try_failed())
+    futile = "This blocks the merge, and a re-run with no fix gives the same result. " if result.final else ""
     where = " in a CI job, where the results are kept" if commands.cases else ""
     yield Advice(
         f"{futile}To merge the change as it is, ask an admin to override{where}, "

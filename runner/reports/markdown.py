@@ -14,6 +14,7 @@ from runner.views.jobs import CaseDiff
 LINE_LENGTH = 2000
 CELL_LENGTH = 200
 _ICONS = {"good": "✅ ", "bad": "❌ ", "warn": "⚠️ ", "neutral": ""}
+_ABOUT = "From fairdraw, which runs an AI product on a suite of test cases and scores its outputs."
 _CUT = "_Cut to fit. `fairdraw show` has the whole report._"
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|~&$!#]|^[-+=/:](?!\d)")
@@ -81,6 +82,7 @@ def _blocks(report: Report) -> Iterator[tuple[int, str]]:
         yield from ((rank, part) for part in parts)
     if report.overview:
         return
+    yield _DETAIL, _ABOUT
     if report.link:
         yield _HEADLINE, f"[Open the full report]({quote(report.link, safe=':/?&=%#@[]')})"
     else:

@@ -51,8 +51,6 @@ def _metrics(result: Measured) -> Section:
         lines.insert(0, "A tag's row is the score of the cases that have that tag.")
     if "Baseline" in columns and any(each.baseline is not None and each.delta is None for each in usage):
         lines.append("The baseline's latency was measured at another time, so it is not compared.")
-    if any(each.unit == "cases" for each in metrics):
-        lines.append("The metric degraded counts only the cases that fell by more than their own noise.")
     return listing("metrics", "Metrics", table, lines=lines, shown=METRICS_SHOWN)
 
 

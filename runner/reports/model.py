@@ -49,12 +49,8 @@ def diff_filter(job: Job) -> CaseFilter | None:
     if isinstance(result, EvaluationResult):
         if result.verdict in ("fail", "inconclusive") and not result.fails_on_usage_alone:
             return "failed"
-        return "changed" if _compares_cases(result) else "all"
+        return "all" if result.delta is None else "changed"
     return "changed" if isinstance(result, RescoreResult) else None
-
-
-def _compares_cases(result: EvaluationResult) -> bool:
-    return result.baseline is not None and result.baseline.delta is not None and not result.rescored
 
 
 def build_report(job: Job, diff: Diff | None, link: str | None = None, *, in_ci: bool = False) -> Report:
@@ -83,7 +79,7 @@ def build_report(job: Job, diff: Diff | None, link: str | None = None, *, in_ci:
 def _changes(job: Job) -> Changes | None:
     """With nothing before it, every case counts as unchanged, and saying so would mislead."""
     result = job.result
-    if isinstance(result, EvaluationResult) and not _compares_cases(result):
+    if isinstance(result, EvaluationResult) and result.delta is None:
         return None
     return result.changes if isinstance(result, Counted) else None
 
@@ -125,7 +121,8 @@ def _reason(job: Job) -> str:
         budget = (
             DAILY_BUDGET if DAILY_BUDGET in (job.error or "") else f"its {dollars(job.budget_usd)} budget"
         )
-        return f"The job stopped rather than spend more than {budget}, {stopped}"
+        blocks = " Until it ends, the check blocks the merge." * (job.kind == "evaluate")
+        return f"The job stopped rather than spend more than {budget}, {stopped}{blocks}"
     if job.state == "cancelled":
         return f"The job was cancelled {stopped}"
     return f"The job could not finish, and gives no verdict. {wording.sentence(job.error or progress)}"

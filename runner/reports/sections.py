@@ -129,7 +129,10 @@ def _evidence(result: Measured) -> str:
     runs = "once" if result.repeats == 1 else f"{result.repeats} times"
     found = " and ".join(count(number, noun) for noun, number in faults.items() if number)
     cases = f"{count(result.cases, 'case')}, each run {runs}{found and f', with {found}'}"
-    return f"The score goes from 0 to 1, and is the mean of {cases}."
+    return (
+        f"The score goes from 0 to 1, and is the mean of {cases}. "
+        "The last column is the range to expect on other cases like these."
+    )
 
 
 def gate_lines(result: EvaluationResult) -> Iterator[str]:
@@ -145,6 +148,11 @@ def gate_lines(result: EvaluationResult) -> Iterator[str]:
         yield (
             "The drop is more than repeats vary by, but it is allowed: any edit makes some cases "
             "better and others worse, and a drop under the tolerance can pass."
+        )
+    if any(each.name == "mean" and each.verdict == "inconclusive" for each in result.metrics):
+        yield (
+            "A pass must show that the true drop is less than that. It needs more certainty than the 95% "
+            "interval gives, because the result is looked at again after each round of repeats."
         )
     if result.noise_floor:
         yield _floor_line(result.noise_floor)
@@ -171,7 +179,7 @@ def instrument(change: InstrumentChange | None) -> Section:
         interval = f" (95% interval {signed_span(change.interval)})" if change.interval else ""
         lines.append(
             f"On the same outputs, this moves the score by {signed(change.offset)}{interval}, and scores "
-            f"{count(change.disagreements, 'case')} differently. The product has no part in that."
+            f"{count(change.disagreements, 'case')} differently. The outputs are no better or worse."
         )
     return Section("instrument", "Changed scoring set-up", lines=lines)
 

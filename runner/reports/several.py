@@ -40,7 +40,7 @@ def with_overview(reports: Sequence[Report]) -> list[Report]:
 def _figures(report: Report) -> list[str]:
     result, mean, delta = report.job.result, None, None
     if isinstance(result, EvaluationResult):
-        mean, delta = result.mean, result.baseline.delta if result.baseline else None
+        mean, delta = result.mean, result.delta
     return [wording.score(mean), wording.signed(delta), wording.dollars(report.job.cost_usd)]
 
 

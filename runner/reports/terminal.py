@@ -110,7 +110,7 @@ def _case(case: CaseDiff) -> Iterator[_Line]:
 
 def _diff(diff: Diff) -> Iterator[_Line]:
     listed = f"; {diff.added:,} added, {diff.removed:,} removed" if diff.added or diff.removed else ""
-    yield _Line(wording.counts(diff.changes) + listed, "bold")
+    yield _Line((diff.note or wording.counts(diff.changes)) + listed, "bold")
     for case in diff.cases:
         yield _Line()
         yield from _case(case)

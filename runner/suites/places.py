@@ -63,6 +63,8 @@ class Place:
                 text = f"unknown key (did you mean {near[0]!r}?)" if near else "unknown key"
                 if key in ("temperature", "max_tokens", "top_p", "seed"):
                     text = "belongs under `params`"
+                elif ":" in key:
+                    text = "needs a space after its colon"
             elif found["type"] == "string_pattern_mismatch" and found["loc"][-1] == "model":
                 text = "is written PROVIDER/MODEL, such as openai/gpt-5.4-mini"
             elif found["type"] == "missing":

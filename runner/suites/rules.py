@@ -11,6 +11,7 @@ from runner.suites.templates import renderer
 from scorers.base import Scorer
 
 MOST_CLASSES = 200
+_PERCENTAGE = 5  # nobody allows six times the cost, so this was meant as 5%
 _CLASSIFIERS = ("equals", "contains", "choice")
 
 
@@ -57,6 +58,8 @@ def _check_keys(place: Place, rule: GateRule) -> None:
             raise place[name].problem(f"a rule on {rule.key.name} takes {_either(allowed)}")
         if is_score and value != "auto" and value > 1:
             raise place[name].problem("scores run from 0 to 1, so 90% is written 0.9")
+    if (rule.max_increase or 0) >= _PERCENTAGE:
+        raise place["max_increase"].problem("is a share of the baseline's value, so 25% is written 0.25")
     if rule.min is not None and rule.max is not None and rule.min > rule.max:
         raise place["min"].problem("is above `max`, so no commit could pass")
     if by_class and not (rule.scorer and rule.label):

@@ -117,7 +117,9 @@ class CaseSide(View):
     draws: int
     errored: int
     error: str | None = Field(None, description="That of the first draw that errored")
-    example: DrawView | None = Field(description="The draw whose score is nearest to the mean")
+    example: DrawView | None = Field(
+        description="The draw nearest to the mean, in the way that the case moved"
+    )
 
 
 class CaseDiff(View):
@@ -134,6 +136,7 @@ class CaseDiff(View):
 
 class Diff(View):
     changes: Changes = Field(description="Of all gated cases, whatever the page or filter")
+    note: str | None = Field(None, description="Why no case is compared, and all count as unchanged")
     added: int
     removed: int
     total: int = Field(description="Cases that match the filter")

@@ -86,6 +86,7 @@ class Metric(View):
     delta: float | None = Field(None, description="Null for latency that was not measured side by side")
     verdict: Verdict | None = Field(None, description="Null for a figure that does not gate")
     rule: Limits | None = None
+    cases: list[str] = Field([], description="Of a score that failed: up to 100 behind it, worst first")
 
 
 class Confusion(View):
@@ -172,6 +173,11 @@ class EvaluationResult(Measured, Counted):
     def rescored(self) -> bool:
         """All that moved the mean is a change of scoring."""
         return self.same_outputs and bool(self.instrument_change and self.instrument_change.disagreements)
+
+    @property
+    def delta(self) -> float | None:
+        """From the baseline. Outputs that were only scored anew have none to compare with."""
+        return self.baseline.delta if self.baseline and not self.rescored else None
 
 
 class Bin(View):

@@ -73,6 +73,15 @@ def test_editing_one_cases_check_does_not_get_its_leak_past_a_rule(app):
     assert (result["verdict"], "no_pii checks in case c0" in result["reason"]) == ("inconclusive", True)
 
 
+def test_the_cases_behind_a_failed_scorer_are_its_own(app):
+    app.fake.answer, scorers = leaky, [CONTAINS, NO_PII]
+    rules = gate({"scorer": "no_pii", "min": 1}) | {"tolerance": 0.9}
+    app.push(suite(scorers=scorers, gate=rules), rows(10))
+    result = app.result(app.propose("pr", suite("leak break:3", scorers=scorers)))
+    assert (failed(result), result["changes"]["degraded"]) == (["scorer:no_pii"], 3)
+    assert [each["case"] for each in app.diff(result, show="failed")["cases"]] == ["c0"]
+
+
 def test_a_rule_that_the_baseline_misses_too_blocks_only_the_trusted_branch_and_what_is_worse(app):
     rules = gate({"tag": "all", "min": 0.95})
     app.push(suite("break:1", gate=rules), rows(10, tags="all"))
@@ -196,6 +205,8 @@ def test_a_collapse_in_one_classs_recall_fails_and_the_matrix_shows_where_it_wen
         by_name(result)[f"{name}:fraud scorer:intent"]["value"] for name in ("precision", "recall", "f1")
     ]
     assert values == pytest.approx([2 / 3, 2 / 4, 4 / 7])
+    assert by_name(result)["recall:fraud scorer:intent"]["cases"] == ["c0", "c1"]
+    assert set(by_name(result)["f1:fraud scorer:intent"]["cases"]) == {"c0", "c1", "c19"}
     counts = [[24, 0, 0, 0], [3, 6, 0, 3], [0, 3, 18, 3]]
     assert result["confusion"] == [
         {"scorer": "intent", "classes": ["billing", "Fraud", "other"], "counts": counts}

@@ -41,12 +41,15 @@ def test_a_drop_that_no_one_case_shows_still_has_its_cases(fairdraw, propose, mo
         return "wrong" if "v2" in call.prompt and number(call) < 9 and seen[call.prompt] % 3 == 1 else "right"
 
     monkeypatch.setattr(model, "answer", one_in_three)
-    propose(suite(), suite("v2"), rows(12))
+    gate = {"rules": [{"metric": "degraded", "max": 5}]}
+    propose(suite(gate=gate), suite("v2", gate=gate), rows(12))
     ran = fairdraw("run", "--junit", tmp_path / "junit.xml")
     happened, to_do, *_ = ran.out.splitlines()
     assert happened.startswith("FAIL") and "fell from 1.000 to 0.750" in happened and "9 cases" in happened
     assert to_do.startswith("What to do: Fix the cases") and not PRIVATE.search(ran.out + ran.err)
     assert "9 degraded, 3 unchanged" in ran.out and ran.out.count("1.000 → 0.667, degraded") == 9
+    assert re.search(r"degraded +9 .* at most 5 +fail", ran.out)
+    assert ran.out.count("Before  right\n    After   wrong") == 9
     gate, *cases = xml.parse(tmp_path / "junit.xml").iter("failure")
     assert len(cases) == 9 and "fairdraw try --failed" in gate.get("message")
 
@@ -84,8 +87,27 @@ def test_a_new_rubric_gets_one_account(fairdraw, propose, model, monkeypatch, tm
     assert ran.code == 0 and "the same outputs, scored anew, get 0.750 in place of 1.000" in ran.out
     for text in (ran.out, (tmp_path / "report.html").read_text()):
         assert "unchanged" not in text and "+0.000" not in text and "-0.250" in text
+    job = ran.out.split()[-1]
+    assert "+0.000" not in fairdraw("jobs").out and "Only the scoring set-up" in fairdraw("diff", job).out
     calls, listed = model.calls["small"], fairdraw(*commands(ran.out)["rescore"]).out
     assert "c0  1.000 → 0.000" in listed and model.calls["small"] == calls
+
+
+def test_an_unclear_drop_names_the_cases_to_try_and_how_to_get_more_repeats(
+    fairdraw, propose, model, monkeypatch
+):
+    seen = Counter()
+
+    def once_wrong(call):
+        seen[call.prompt] += 1
+        return "wrong" if "v2" in call.prompt and number(call) < 2 and seen[call.prompt] == 1 else "right"
+
+    monkeypatch.setattr(model, "answer", once_wrong)
+    gate = {"tolerance": 0.2, "max_repeats": 3}
+    propose(suite(gate=gate), suite("v2", gate=gate), rows(6))
+    ran = fairdraw("run")
+    assert ran.code == 3 and "raise `gate.max_repeats`" in ran.out and "blocks the merge" in ran.out
+    assert set(re.findall(r"case-(\d+)", fairdraw(*commands(ran.out)["try"]).out)) == {"0", "1"}
 
 
 def test_in_ci_with_no_service_the_comment_names_the_cases_to_try(fairdraw, repo, tmp_path):
@@ -101,7 +123,8 @@ def test_a_job_over_budget_names_the_setting_that_gets_it_going(fairdraw, repo):
     repo.commit({"fairdraw.yaml": quiz.SUITE + "budget_usd: 0\n"})
     repo.branch("edit", "main")
     sha = repo.commit({"system.md": "Be kind."})
-    happened, to_do, *_ = fairdraw("run", sha).out.splitlines()
+    happened, to_do, *rest = fairdraw("run", sha).out.splitlines()
+    assert "blocks the merge" in happened and not any("Raise" in line for line in rest)
     assert "more than its $0.00 budget" in happened
     assert "Raise `budget_usd` in fairdraw.yaml on the main branch" in to_do
     repo.switch("main")

@@ -36,6 +36,14 @@ def test_one_exit_code_and_one_report_of_each_format(fairdraw, branch):
         assert all(part in text for part in ("2 suites at", "evals/a.yaml", "a at ", "b at "))
 
 
+def test_check_takes_the_same_glob(fairdraw, branch):
+    assert [each["name"] for each in fairdraw("check", "--suite", GLOB, "--json").json["suites"]] == [
+        "a",
+        "b",
+    ]
+    assert fairdraw("check", "--suite", GLOB).out.count("is valid") == 2
+
+
 def test_a_fail_outranks_no_result_which_outranks_a_pass(fairdraw, branch):
     branch.commit({"evals/c.yaml": suite("c") + "budget_usd: 0\n"})
     assert fairdraw("run", "change", "--suite", GLOB).code == 2

@@ -60,6 +60,15 @@ def test_try_takes_the_cases_that_broke_on_a_service_and_runs_them_here(fairdraw
     assert "no case lost points" in fairdraw("try", "--failed", ran.json["id"]).err
 
 
+def test_try_does_not_wait_long_for_a_judge_that_never_grades(fairdraw, repo, model, monkeypatch):
+    monkeypatch.setattr(model, "answer", lambda call: "no grade")
+    judge = "scorers:\n  - {type: judge, model: lab/judge, rubric: Kind}"
+    repo.write({"fairdraw.yaml": quiz.SUITE.replace("scorers:", judge)})
+    calls = model.calls["judge"]
+    assert "1 output could not be scored" in fairdraw("try", "--limit", 1).out
+    assert model.calls["judge"] - calls <= 3 * 6  # each try asks three times
+
+
 def test_try_shows_a_broken_scorer_beside_the_outputs(fairdraw, repo):
     suite = quiz.SUITE.replace("scorers:", "scorers:\n  - {type: python, function: 'check:check'}")
     repo.write(

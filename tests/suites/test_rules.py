@@ -64,6 +64,8 @@ def test_the_manuals_rules_load_and_editors_know_them(tmp_path):
         ("{metric: speed, max: 1}", "'speed' is not one of mean, "),
         ("{metric: cost, max_increse: 1}", "did you mean 'max_increase'?"),
         ("{metric: cost, max_increase: 25%}", "without quotes or units"),
+        ("{metric: cost, max_increase: 25}", "25% is written 0.25"),
+        ("{scorer:intent, min: 1}", "needs a space after its colon"),
         ("{metric: cost, tolerance: 0.1}", "takes `max` or `max_increase`"),
         ("{metric: cost, scorer: intent, max: 1}", "belongs to no scorer"),
         ("{tag: refunds}", "sets no limit"),
