@@ -85,7 +85,9 @@ class Regex(Scorer):
     ignore_case: bool = False
 
     def score(self, output: Output) -> Score:
-        if compiled(self.value, self.ignore_case).search(output.text):
+        search, text = compiled(self.value, self.ignore_case).search, output.text
+        # RE2's `$`, unlike Python's, does not match before the line break with which many outputs end.
+        if search(text) or (text.endswith("\n") and not self.verbatim and search(text.rstrip("\r\n"))):
             return PASS
         return fail(f"does not match {brief(self.value)}")
 

@@ -26,6 +26,8 @@ from tests.scorers.checks import check, scored, value
         ("contains", 2.5, {}, "2.5 kg", 1),
         ("regex", r"^\d{3}$", {}, "123", 1),
         ("regex", r"^\d{3}$", {}, "1234", 0),
+        ("regex", r"^\d{3}$", {}, "123\n", 1),
+        ("regex", r"^\d{3}$", {"verbatim": True}, "123\n", 0),
         ("regex", "é", {"ignore_case": True}, "\0É", 1),
         ("json_equals", {"a": 1, "b": [2]}, {}, '{"b": [2.0], "a": 1}', 1),
         ("json_equals", '{"a": 1}', {}, '```json\n{"a":1}\n```', 1),
