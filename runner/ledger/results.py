@@ -56,8 +56,10 @@ def unconfirmed_floors(tx: Transaction, repo: str, suite: str) -> list[str]:
 def series(tx: Transaction, repo: str, suite: str, limit: int) -> list[Finished]:
     """The trusted branch's latest evaluations, in the order of their commits."""
     newest = _finished(repo, suite, ["evaluate"]).where(_j.trusted).limit(limit).subquery()
-    found = map(Finished._make, tx.bulk(list(newest.c)))
-    return sorted(found, key=lambda job: (job.committed_at, job.created_at))
+    found = sorted(map(Finished._make, tx.bulk(list(newest.c))), key=lambda job: job.created_at)
+    # A rebase dates its commits alike. Measuring one of them again must not move it past the others.
+    first = {job.sha: job.created_at for job in reversed(found)}
+    return sorted(found, key=lambda job: (job.committed_at, first[job.sha]))
 
 
 def instrument_parts(tx: Transaction, jobs: Collection[str]) -> dict[str, dict[str, str]]:

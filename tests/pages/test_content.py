@@ -51,11 +51,12 @@ def test_drift_raises_a_banner_and_one_webhook_until_the_reference_is_moved(site
 
 def test_a_judge_that_its_provider_changed_is_blamed_on_no_commit(site, viewer):
     app = site.project("judge")
-    app.commit(files(suite(scorers=[JUDGE]), rows(2)), "Long ago", "--date=2020-01-01T00:00:00")
+    for changes in (files(suite(scorers=[JUDGE]), rows(2)), {}):  # in one second, as after a rebase
+        app.commit(changes, "Long ago", "--date=2020-01-01T00:00:00")
     app.git("rebase", "--quiet", "--root", "--committer-date-is-author-date")
-    old = app.git("rev-parse", "HEAD")
+    old = app.git("rev-parse", "HEAD~")
+    app.result(old)
     app.result()
-    app.result(app.commit())
     site.model.judge_build = "judge-2"
     moved = app.result(app.push(suite("v2", scorers=[JUDGE])))
     app.result(old)  # an old commit, measured again under the new judge
