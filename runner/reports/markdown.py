@@ -91,8 +91,8 @@ def _blocks(report: Report) -> Iterator[tuple[int, str]]:
 
 def _table(table: Table) -> str:
     rule = ["--:" if at in table.figures else ":--" for at in range(len(table.header))]
-    rows = [[_inert(cell, CELL_LENGTH) for cell in row] for row in table.rows]
-    return "\n".join(f"| {' | '.join(row)} |" for row in (table.header, rule, *rows))
+    header, *rows = ([_inert(cell, CELL_LENGTH) for cell in row] for row in (table.header, *table.rows))
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
 
 
 def _case(case: CaseDiff) -> str:

@@ -32,6 +32,7 @@ def measured(text):
         "builds": {},
         "scorers": {"contains": 0.8, text: 0.84},
         "tags": {text: 0.7},
+        "confusion": [r.Confusion(scorer=text, classes=[text], counts=[[2, 1]])],
         "instrument": INSTRUMENT,
         "quarantine": [entry],
         "notes": [text],
