@@ -90,7 +90,7 @@ def _estimate(found: Estimate) -> None:
     costs = {"about": found.cost_usd, "at most": found.worst_cost_usd}
     known = [f"{word} {dollars(amount)}" for word, amount in costs.items() if amount is not None]
     if (found.worst_cost_usd or 0) > (found.budget_usd or 0):
-        known[-1] += " if every output ran to the token limit; a run stops at its budget"
+        known[-1] += " if every reply reached its token limit"
     _table(
         [
             ["Scorers", ", ".join(found.scorers)],

@@ -123,7 +123,7 @@ def _table(variants: Sequence[Variant]) -> Table:
             score(each.mean),
             signed(each.delta) if number > 1 else "",
             signed_span(each.delta_interval) if number > 1 else "",
-            _DIFFERENCES[each.difference],
+            "same requests" if each.delta_interval == (0, 0) else _DIFFERENCES[each.difference],
             *(_usage(each, name) for name in _USAGE),
         ]
         for number, each in enumerate(variants, 1)

@@ -50,7 +50,8 @@ def load_suite(tree: Tree, path: str = DEFAULT_SUITE) -> Suite:
     path = paths.join("", path)
     if not tree.exists(path):
         there = f"commit {tree.sha[:12]}" if tree.sha else "the working tree"
-        raise SuiteMissing(f"There is no suite {path!r} in {there}. `fairdraw init` starts one.")
+        hint = "Only run, check and compare take a glob" if "*" in path else "`fairdraw init` starts one"
+        raise SuiteMissing(f"There is no suite {path!r} in {there}. {hint}.")
     folder = posixpath.dirname(path)
     document = Place(read_yaml(tree.read(path), path), path, 1)
     settings = _settings(document)

@@ -42,6 +42,7 @@ def test_check_takes_the_same_glob(fairdraw, branch):
         "b",
     ]
     assert fairdraw("check", "--suite", GLOB).out.count("is valid") == 2
+    assert "Only run, check and compare take a glob" in fairdraw("try", "--suite", GLOB).err
 
 
 def test_a_fail_outranks_no_result_which_outranks_a_pass(fairdraw, branch):

@@ -69,6 +69,10 @@ def test_try_does_not_wait_long_for_a_judge_that_never_grades(fairdraw, repo, mo
     assert model.calls["judge"] - calls <= 3 * 6  # each try asks three times
 
 
+def test_variants_that_ask_the_same_are_not_said_to_differ_by_noise(fairdraw, repo):
+    assert "same requests" in fairdraw("compare", "--rev", "main", "--rev", "HEAD", "--limit", 2).out
+
+
 def test_try_shows_a_broken_scorer_beside_the_outputs(fairdraw, repo):
     suite = quiz.SUITE.replace("scorers:", "scorers:\n  - {type: python, function: 'check:check'}")
     repo.write(
