@@ -1,4 +1,4 @@
-"""Signed alerts. docs/ci.md shows how a receiver verifies them."""
+"""Signed alerts. docs/operating.md shows how a receiver verifies them."""
 
 import hashlib
 import hmac

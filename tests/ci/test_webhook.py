@@ -21,7 +21,8 @@ def receiver():
 
 
 def documented_check():
-    [code] = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/ci.md").read_text(), re.S)
+    page = (Path(__file__).parents[2] / "docs/operating.md").read_text()
+    [code] = re.findall(r"```python\n(.*?)```", page, re.S)
     exec(code, names := {})
     return names["is_genuine"]
 

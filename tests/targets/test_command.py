@@ -1,6 +1,3 @@
-import re
-from pathlib import Path
-
 import pytest
 
 from workers.errors import Halt
@@ -12,11 +9,10 @@ def shell(script, **options):
     return {"command": ["sh", "-c", script], **options}
 
 
-async def test_the_documented_script_works(bench):
-    page = (Path(__file__).parents[2] / "docs/targets.md").read_text()
-    script = re.search(r"```sh\n(#!/bin/sh\n.*?)```", page, re.DOTALL)[1]
+async def test_a_script_in_the_commit_is_run(bench):
+    script = f"#!/bin/sh\nwhile read -r line; do {ECHO}; done"
     async with bench.open({"command": ["./bot.sh"]}, {"bot.sh": ("100755", script)}) as app:
-        assert [await app.text(q=q) for q in ("a refund", "hello")] == ["billing", "other"]
+        assert await app.text(q="hello") == '{"got":{"q":"hello"}}'
 
 
 async def test_prints_around_a_reply_are_harmless(bench):
