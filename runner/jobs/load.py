@@ -57,6 +57,8 @@ def _state(tx: Transaction, job: StoredJob, plan: Plan, without: list[str], ledg
     pins = builds.pins(known)
     own = job.id if plan.kind == "noise_floor" else None
     window = Window(pins, plan.window, own, without=without, finished_only=plan.kind == "rescore")
+    if plan.times_baseline:  # other jobs draw the same baseline meanwhile
+        window = replace(window, also=job.id)
     scores = read_sides(tx, plan, plan.sides.keys() - OLD_SCORERS, window)
     run = _after_new_builds(RunState.model_validate_json(job.memory), plan, pins)
     now = datetime.fromtimestamp(tx.now, UTC)

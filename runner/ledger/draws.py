@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import repeat
 from typing import Any, NamedTuple
 
@@ -43,6 +43,7 @@ class Window:
     judge_pins: Mapping[str, str] | None = None  # where scores come from other builds than `pins`
     without: Sequence[str] = ()  # not these jobs' draws
     finished_only: bool = False  # only what a finished job has counted
+    also: str | None = None  # this job's own draws count even after newer ones have filled the window
 
 
 class Stored(NamedTuple):
@@ -116,6 +117,9 @@ def survey(
     Nightly floors leave a key thousands of draws, so only the newest are read. The database groups them,
     so that Python's work grows with the cases rather than the draws.
     """
+    if window.also:
+        parts = (replace(window, also=None, job=job) for job in (None, window.also))
+        return list(map(_joined, *(survey(tx, wanted, part, upto) for part in parts)))
     drawn = _recent_draws(tx, {key for key, _ in wanted}, window, upto)
     scores = _recent_scores(tx, wanted, drawn, window)
     return [
@@ -124,6 +128,12 @@ def survey(
         else _NO_DRAWS
         for key, checks in wanted
     ]
+
+
+def _joined(one: Stored, other: Stored) -> Stored:
+    by_slot = dict(sorted((dict(other.draws()) | dict(one.draws())).items()))
+    columns = list(zip(*by_slot.values(), strict=True))
+    return one._replace(slots=list(by_slot), columns=columns, errored={*one.errored, *other.errored})
 
 
 def _recent_draws(

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import threading
 
 import pytest
 
@@ -11,6 +12,7 @@ from runner.reports.terminal import report_text
 from runner.views.jobs import Job
 from tests.support.project import CONTAINS, number, rows, steered, suite
 from tests.support.provider import Status
+from tests.support.servers import until
 
 NO_PII = {"type": "regex", "name": "no_pii", "value": r"\w@\w", "negate": True}
 INTENT = {"type": "equals", "name": "intent", "value": "{{ intent }}", "ignore_case": True}
@@ -145,6 +147,24 @@ def test_one_slow_call_is_no_slower_p95(app):
     app.push(suite(gate=gate({"metric": "latency_p95", "max_increase": 1.5})), rows(6))
     result = app.result(app.propose("pr", suite("v2")))
     assert (failed(result), result["repeats"] > 3) == ([], True)
+
+
+def test_other_jobs_cannot_crowd_out_the_baseline_outputs_that_a_job_timed(app):
+    go = threading.Event()
+
+    async def answer(call):
+        while "v2" in call.prompt and not go.is_set():
+            await asyncio.sleep(0.01)
+        return "right"
+
+    app.fake.answer = answer
+    app.push(suite(gate=gate({"metric": "latency", "max": 100})), rows(1))
+    job = app.post(app.propose("pr", suite("v2"))).json
+    until(lambda: app.fake.total == 2 * 3)
+    app.result(kind="noise_floor", repeats=50)
+    go.set()
+    job = app.client.wait(job)
+    assert (job["error"], job["calls"]) == (None, 2 * 3)
 
 
 def test_stored_latency_is_not_compared(app):
