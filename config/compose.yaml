@@ -56,7 +56,7 @@ services:
   redis:
     image: redis:8-alpine
     user: redis
-    # Nothing is saved: the ledger can rebuild all that Redis holds.
+    # Nothing is saved: the database can rebuild all that Redis holds.
     command: [redis-server, --save, "", --requirepass, "${REDIS_PASSWORD:?set it in .env}"]
     environment:
       REDISCLI_AUTH: ${REDIS_PASSWORD:?set it in .env}

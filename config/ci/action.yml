@@ -9,7 +9,7 @@ inputs:
   repo:
     description: The repository's name in the service settings, if it differs from its name on GitHub
   data-dir:
-    description: With no service, the folder of the ledger. It must outlive the job
+    description: With no service, the folder of the database. It must outlive the job
   suite:
     description: The suite file. For several, one path or glob on each line
     default: fairdraw.yaml

@@ -1,17 +1,17 @@
 # Copy to .github/workflows/evals.yml. In `uses`, put the owner of your copy of fairdraw and a commit of it.
-# The ledger lives in the Actions cache. docs/ci.md says what that can and cannot promise.
+# The database lives in the Actions cache. docs/ci.md says what that can and cannot promise.
 name: evals
 
 on:
   pull_request:
   push:
-    branches: [main] # main's ledger, with its baseline draws, is where each new pull request starts
+    branches: [main] # main's database, with its outputs, is where each new pull request starts
 
 permissions:
   contents: read
   pull-requests: write
 
-# One run at a time for each cache scope: of two side by side, only the later ledger would be used again.
+# One run at a time for each cache scope: of two side by side, only the later database would be used again.
 concurrency:
   group: fairdraw-${{ github.ref }}
   cancel-in-progress: false
@@ -58,7 +58,7 @@ jobs:
         env:
           OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}
 
-      # Also after a red or a cancel: those are the draws that someone would like to lose.
+      # Also after a red or a cancel: those are the outputs that someone would like to lose.
       - if: ${{ always() && steps.ledger.outcome == 'success' }}
         uses: actions/cache/save@v5
         with:

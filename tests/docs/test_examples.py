@@ -12,10 +12,13 @@ import sys
 import tomllib
 from pathlib import Path
 
+import click
 import pytest
 import yaml
 
+from runner.cli.main import cli
 from runner.settings import Settings
+from runner.suites.templates import renderer
 from tests.docs.reader import ROOT, Reader, blocks
 from tests.support.github import USER_TOKEN, GitHub, Recorder
 from tests.support.project import verdict
@@ -191,6 +194,27 @@ def test_bubblewrap(support):
     reply = f"""read -r case; {seen}; printf '%s {{"output": "%s"}}\\n' "$FAIRDRAW_REPLY" $seen"""
     support.edit_suite({"target": {"command": ["/bin/sh", "-c", reply]}})
     assert support.try_one(f"--config {support.settings}")["text"] == "no"
+
+
+def test_the_table_of_templates():
+    table = (ROOT / "docs/suites.md").read_text().partition("| Template |")[2].partition("\n\n")[0]
+    cells = re.findall(r"^\| (`.*?) \| ", table, re.M)
+    templates = [each.strip('"').replace("\\|", "|") for cell in cells for each in cell.split("`")[1::2]]
+    render = renderer({"messages": [1], "docs": [True], "Best Answer": "A", "answers": "a;b", "count": 2})
+    assert list(map(render, templates)) == [[1], "Context: [true]", "A", "A", ["a", "b"], "", [2], "{{ x }}"]
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_commands_in_prose_exist_with_their_options(page):
+    start = r"(?:fairdraw )?" if page == "docs/cli.md" else "fairdraw "
+    for text in re.findall(
+        rf"`{start}(?!fairdraw)([a-z][a-z-]* [^`]*|(?<=fairdraw )[a-z-]+)`", (ROOT / page).read_text()
+    ):
+        command, words = cli, text.split()
+        while isinstance(command, click.Group):
+            command = command.commands[words.pop(0)]
+        known = {name for option in command.params for name in option.opts}
+        assert set(re.findall(r"[ \[](--?[a-z][a-z-]*)", text)) <= known, text
 
 
 @pytest.mark.parametrize("page", PAGES)
