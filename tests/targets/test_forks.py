@@ -77,6 +77,18 @@ async def test_what_forks_cannot_share_is_imported_in_each_process(meet, caplog,
     assert (len(set(texts)), imports, caplog.text.count(said)) == (3, 3, 1)
 
 
+@pytest.mark.parametrize(
+    ("later", "give"),
+    [
+        ("import tempfile; folder = tempfile.mkdtemp()", "folder"),
+        ("import socket; ends = socket.socketpair(); import asyncio", "os.fstat(ends[0].fileno()).st_ino"),
+    ],
+)
+async def test_libraries_before_what_forks_cannot_share_are_not_imported_again(meet, later, give):
+    texts, imports = await meet(f"import xmlrpc.client; {later}", *[give] * 3)
+    assert (len(set(texts)), imports) == (3, 2)
+
+
 @needs_landlock
 async def test_a_fork_is_in_the_sandbox(bench, tmp_path):
     bench.allow(sandbox="landlock")

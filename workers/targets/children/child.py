@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 START_SECONDS = 300
 _KEY = re.compile(r"sk-fairdraw-\w+(-127(\.\d+){3})?")
-_NO_FORKS = "On import the code %s, so each process must import it again. Leave that to first use for speed."
+_NO_FORKS = "On import the code %s, so each process must repeat that part. Leave it to first use for speed."
 _POLL_SECONDS = 0.01
 _PROTOCOL = 'one line of $FAIRDRAW_REPLY, a space, and JSON such as {"output": "text"}'
 
@@ -225,19 +225,25 @@ class Starter:
         self._turn = asyncio.Lock()
         self._address = IPv4Address("127.1.0.0")  # Linux gives loopback all of 127/8
         self._obstacle = ""  # until it is logged
+        self.fork_at = 0  # if not at the end of the import, then at this count of loaded modules
 
     async def start(self) -> Process:
         async with self._turn:
             if self.forks and self._program.gateway.untraced:
                 self.forks, self._obstacle = False, "makes a model client that bypasses Python's sockets"
+            if self._obstacle:
+                log.warning(_NO_FORKS, self._obstacle)
+                self._obstacle = ""
             if not self.forks:
                 return self._start_afresh()
             parent = self._parent.process
             if not (parent and parent.usable):
-                obstacle, parent = (await self._parent.ask(FORK)).value, self._parent.process
+                (obstacle, safe), parent = (await self._parent.ask(FORK)).value, self._parent.process
                 assert parent
                 if obstacle:
-                    self.forks, self._obstacle = False, self._program.workspace.clean(str(obstacle))
+                    self._obstacle = "" if self.fork_at else self._program.workspace.clean(str(obstacle))
+                    self.forks, self.fork_at = bool(safe and not self.fork_at), safe
+                    self._parent.process = None  # it serves draws from now on
                     return parent
             assert self._control
             self._address += 1
@@ -257,12 +263,10 @@ class Starter:
             return self._start_afresh(far_end.fileno())
 
     def _start_afresh(self, control: int = 0) -> Process:
-        if self._obstacle:
-            log.warning(_NO_FORKS, self._obstacle)
-            self._obstacle = ""
         program, key = self._program, f"sk-fairdraw-{secrets.token_hex(16)}"
-        process = Guarded(
-            program.workspace, program.command, gateway_env(program.gateway.url, key), key, control
-        )
+        env = gateway_env(program.gateway.url, key)
+        if control:
+            env |= {"FAIRDRAW_FORKS": str(control), "FAIRDRAW_FORK_AT": str(self.fork_at)}
+        process = Guarded(program.workspace, program.command, env, key, control)
         self.guarded = [*(each for each in self.guarded if each.usable), process]
         return process

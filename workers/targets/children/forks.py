@@ -1,12 +1,15 @@
 """Forks a process that has imported an app, so that the import is paid once and its memory is shared.
 
-A fork must behave like a process that did the import itself. Where it might not, there is none.
+A fork must behave like a process that did the import itself. Where it might not, forks are made at an
+earlier `import` statement, and each runs the rest of the import for itself.
 It is copied beside serve_function.py and runs on the repository's Python, 3.8 or later, on Linux.
 """
 
 from __future__ import annotations
 
+import _thread
 import array
+import builtins
 import fcntl
 import gc
 import os
@@ -17,12 +20,13 @@ import socket
 import sys
 import warnings
 import weakref
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 _HARMLESS_FILES = ("/dev/null", "/dev/random", "/dev/urandom")
+_MODULES_APART = 20  # between the places where the import is looked at
 _REAP_SECONDS = 0.02
 _STDLIB = str(Path(os.__file__).parent)
 
@@ -45,11 +49,17 @@ class Parent:
         with socket.socket(fileno=control) as inherited:
             self._control = inherited.dup()  # with a number that is low enough for `select`
         self._checkout = checkout
-        self._key = os.environ["OPENAI_API_KEY"]
+        self._key, self._folder = os.environ["OPENAI_API_KEY"], Path(os.environ["TMPDIR"])
         host, port = os.environ["OPENAI_BASE_URL"].split("/")[2].split(":")
         self._gateway = (host, int(port))
-        self._files, self._mapped = _open_files(), _shared_memory()
-        self._importing, self._made_unique = True, False
+        self._files, self._mapped, self._temporary = (
+            _open_files(),
+            _shared_memory(),
+            {*self._folder.iterdir()},
+        )
+        self._importing, self._made_unique = True, ""
+        self._modules = len(sys.modules)
+        self.safe_modules = 0  # how many were loaded at the last place where forks could have been made
         self._unseeded: weakref.WeakSet[random.Random] = weakref.WeakSet()
         for module, name in ((os, "urandom"), (os, "getpid"), (random, "_urandom")):
             setattr(module, name, _WatchedBuiltin(getattr(module, name), self._note_unique))
@@ -68,19 +78,63 @@ class Parent:
 
     def _note_unique(self, caller: Any) -> None:
         """The app's own code may be making what no two processes can share, such as a session's id."""
-        if self._importing:
+        if self._importing and not self._made_unique:
             while caller and _is_plumbing(caller.f_code.co_filename):
                 caller = caller.f_back
-            self._made_unique |= bool(caller and caller.f_code.co_filename.startswith(self._checkout))
+            if caller and caller.f_code.co_filename.startswith(self._checkout):
+                self._made_unique = f"{caller.f_code.co_filename}, line {caller.f_lineno}"
+
+    @contextmanager
+    def importing(self, modules: int, fork: Callable[[], None]) -> Iterator[None]:
+        """Calls `fork` after the app's own `import` statement that loads that many, if it is safe there."""
+        original, forked = builtins.__import__, False
+
+        def watched(*arguments: Any, **options: Any) -> Any:
+            nonlocal forked
+            try:
+                module = original(*arguments, **options)
+            except BaseException as error:
+                error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next  # not the app's
+                raise
+            if self._importing and not forked and self._is_place(sys._getframe(1)):
+                if not self._left_behind():
+                    self.safe_modules = self._modules
+                if 0 < modules <= self._modules and not self.obstacle():
+                    forked = True
+                    fork()
+            return module
+
+        builtins.__import__ = watched
+        try:
+            yield
+        finally:
+            self._importing = False
+            if builtins.__import__ is watched:  # the app may have put its own around it
+                builtins.__import__ = original
+
+    def _is_place(self, caller: Any) -> bool:
+        if len(sys.modules) < self._modules + _MODULES_APART:
+            return False
+        if own := bool(caller.f_code.co_filename.startswith(self._checkout)):
+            self._modules = len(sys.modules)
+        return own
 
     def obstacle(self) -> str | None:
-        """What the import did that forks could not share."""
-        self._importing = False
-        if self._made_unique or (self._default in self._unseeded and random.getstate() != self._state):
-            return "makes a random value or reads its process id"
+        """What the import has done that forks could not share."""
+        if found := self._left_behind():
+            return found
+        # Threads are counted after a fork, because some libraries, such as numpy's, end theirs for one.
+        os.waitpid(_fork() or os._exit(0), 0)
+        return "starts a thread" if len(list(Path("/proc/self/task").iterdir())) > 1 else None
+
+    def _left_behind(self) -> str | None:
+        if self._made_unique:
+            return f"makes a random value or reads its process id ({self._made_unique})"
+        if self._default in self._unseeded and random.getstate() != self._state:
+            return "makes a random value"
         if opened := _open_files() - self._files:
             return f"opens {'a connection' if min(opened).startswith('socket:') else min(opened)}"
-        if any(Path(os.environ["TMPDIR"]).iterdir()):
+        if {*self._folder.iterdir()} - self._temporary:
             return "makes a temporary file"
         if _shared_memory() > self._mapped:
             return "maps shared memory"
@@ -88,9 +142,7 @@ class Parent:
             return "loads PyTorch"
         if signal.getsignal(signal.SIGCHLD) != signal.SIG_DFL or _has_children():
             return "starts a process"
-        # Threads are counted after a fork, because some libraries, such as numpy's, end theirs for one.
-        os.waitpid(_fork() or os._exit(0), 0)
-        return "starts a thread" if len(list(Path("/proc/self/task").iterdir())) > 1 else None
+        return "starts a thread" if _thread._count() else None
 
     def serve(self, requests: int, replies: int) -> None:
         """Fork whenever the worker asks. Returns only in a fork, with its own pipes in these places."""

@@ -132,8 +132,9 @@ class Pool:
                 continue
             wanted, least = min(2 * size, self._asking), self._limit.least
             if size < least:
-                wanted = min(self._asking if self._starter.forks else wanted, least)  # forks are cheap
-            elif not await asyncio.to_thread(_has_room, self._starter.guarded, size, wanted):
+                cheap = self._starter.forks and not self._starter.fork_at
+                wanted = min(self._asking if cheap else wanted, least)
+            elif (wanted := min(wanted, await asyncio.to_thread(_room, self._starter.guarded, size))) <= size:
                 await asyncio.sleep(pause)
                 pause = min(1.3 * pause, _LONGEST_PAUSE)  # a look at large processes is costly
                 continue
@@ -144,8 +145,8 @@ class Pool:
         self._growing = None
 
 
-def _has_room(guarded: list[Guarded], size: int, wanted: int) -> bool:
-    """Whether the app's processes mostly wait, and more would fit in memory. Only Linux's /proc tells."""
+def _room(guarded: list[Guarded], size: int) -> int:
+    """How many of the app's processes fit in memory, or 0 unless they mostly wait. Only /proc tells."""
     family = [str(process.pid) for process in guarded]
     running, own_bytes = 0, 0
     for pid in family:
@@ -154,12 +155,12 @@ def _has_room(guarded: list[Guarded], size: int, wanted: int) -> bool:
                 family += (thread / "children").read_text().split()
                 running += (thread / "stat").read_bytes().rpartition(b") ")[2][:1] in b"RD"
     if running > size / 4:
-        return False
+        return 0
     for pid in family:
         with suppress(OSError, IndexError):
             summary = Path("/proc", pid, "smaps_rollup").read_text()
             own_bytes += 1024 * int(re.findall(r"Private_Dirty: +(\d+)", summary)[0])
-    return len(family) > size and 0 < own_bytes * wanted / size <= _ROOM_BYTES
+    return _ROOM_BYTES * size // own_bytes if own_bytes and len(family) > size else 0
 
 
 @asynccontextmanager

@@ -175,7 +175,6 @@ class Guarded(Process):
         marker = f"fairdraw-{secrets.token_hex(8)}"
         self._workspace, self._command, self._passed = workspace, command, [control] if control else []
         self._env = workspace.env | env | {"FAIRDRAW_REPLY": marker}
-        self._env |= {"FAIRDRAW_FORKS": str(control)} if control else {}
         super().__init__(marker, key)
 
     def _launch(self, lifeline: int, stdin: int, stdout: int, stderr: int) -> None:

@@ -13,12 +13,13 @@ import os
 import sys
 import traceback
 from collections.abc import Awaitable, Callable, Iterator
+from contextlib import nullcontext
 from functools import lru_cache, reduce
 from pathlib import Path
 from typing import Any
 
 INTERFERENCE = 75
-FORK = b"null\n"  # the answer to this line is why it cannot be forked, if anything
+FORK = b"null\n"  # answered with why it cannot be forked, if anything, and where it could have been
 _OWN_PACKAGES = ("runner", "workers", "scorers")
 # By name, since the libraries cannot be imported here: OpenAI, Anthropic, LiteLLM, Google, httpx,
 # requests, aiohttp and botocore.
@@ -95,7 +96,9 @@ def _describe(error: BaseException) -> str:
     frames = error.__traceback__
     while frames and (
         frames.tb_frame.f_code.co_filename == __file__
-        or frames.tb_frame.f_globals.get("__name__", "").startswith(("importlib", "asyncio."))
+        or frames.tb_frame.f_globals.get("__name__", "").startswith(
+            ("importlib", "asyncio.", "contextlib", "fairdraw_")
+        )
     ):
         frames = frames.tb_next
     summary = traceback.format_exception_only(type(error), error)[-1].strip()
@@ -170,22 +173,34 @@ def main() -> None:
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    parent = _parent(root)
+    parent, modules = _parent(root), int(os.environ.pop("FAIRDRAW_FORK_AT", 0))
+
+    def reply(answer: str) -> None:
+        replies.write(f"{marker} {answer}\n".encode())
+        replies.flush()
+
+    def fork(obstacle: str | None = None) -> None:
+        reply(_encode({"output": [obstacle, parent.safe_modules if parent else 0]}))
+        if not obstacle:
+            parent.serve(requests.fileno(), replies.fileno())
+
+    def fork_early() -> None:
+        requests.readline()
+        fork()
+
     if os.environ.pop("FAIRDRAW_OFFLINE", None):
         sys.addaudithook(_stay_offline)
     try:
-        function = _load(name, root)
+        with parent.importing(modules, fork_early) if parent else nullcontext():
+            function = _load(name, root)
     except BaseException as error:
         os.write(2, _describe(error).encode(errors="replace"))
         os._exit(INTERFERENCE if any(map(_is_outage, _chain(error))) else 1)
-    obstacle = parent.obstacle() if parent else "runs in a sandbox that does not let it be forked"
     for line in requests:
-        asked_to_fork = line == FORK
-        answer = _encode({"output": obstacle}) if asked_to_fork else _answer(function, line)
-        replies.write(f"{marker} {answer}\n".encode())
-        replies.flush()
-        if asked_to_fork and not obstacle:
-            parent.serve(requests.fileno(), replies.fileno())
+        if line == FORK:
+            fork(parent.obstacle() if parent else "runs in a sandbox that does not let it be forked")
+        else:
+            reply(_answer(function, line))
 
 
 if __name__ == "__main__":
