@@ -82,16 +82,20 @@ class Executor:
                 await self._score(leased, task, output)
         except Halt as halt:
             optional = halt.cause in (side.optional_scores if output else side.optional_draws)
-            if optional and (output or await self._fails_alone(leased.batch.side)):
+            if optional and (output or await self._fails_alone(leased.batch.side, task, halt)):
                 raise SideHalted(halt, drawing=not output) from None
             raise
 
-    async def _fails_alone(self, side: str) -> bool:
+    async def _fails_alone(self, side: str, task: Task, halt: Halt) -> bool:
         """A side is given up only while the other one works. Otherwise the moment is at fault."""
 
         async def check() -> bool:
             controls = (await self._controls(side, _TARGET)).other_side
-            return not controls or await any_works(controls)
+            if controls and not await any_works(controls):
+                return False
+            # An outage of both sides may have ended just before that call.
+            again = partial(_as_control, partial(self._try_draw, side, task.request or {}))
+            return not (controls and halt.cause == "outage" and await any_works([again]))
 
         return await self._once(("fails alone", side), check)
 

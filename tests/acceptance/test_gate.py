@@ -390,3 +390,16 @@ def test_leaving_a_model_that_is_down_is_inconclusive_until_it_answers(app):
     assert app.result(moved)["verdict"] == "inconclusive"
     app.fake.answer = lambda call: "right"
     assert app.result(moved)["verdict"] == "fail"
+
+
+@pytest.mark.parametrize("lab", ["embedded"], indirect=True)
+def test_a_baseline_that_is_back_as_soon_as_the_commit_works_is_not_given_up(app):
+    def answer(call):
+        asked_as_a_control = app.fake.calls["small"] > 6
+        return Status(503) if call.model == "other" and not asked_as_a_control else "right"
+
+    app.push(suite(target={"model": "lab/other", "prompt": "{{ question }}"}), rows(2))
+    app.fake.answer = answer
+    moved = app.propose("pr", suite())
+    assert app.finish(moved)["state"] == "error"
+    assert app.result(moved)["verdict"] == "pass"
