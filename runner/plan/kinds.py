@@ -130,7 +130,8 @@ def _add_baseline(
         same_target = plan.gated_keys(before) == plan.gated_keys(candidate)
         same_scorers = parent.with_cases(critical).parts == candidate.parts
     plan.exempt = same_target and same_scorers and not plan.on_trusted
-    if parent and not (same_target or plan.on_trusted or planner.revision.working_tree):
+    proposes_target = parent and not (same_target or plan.on_trusted or planner.revision.working_tree)
+    if proposes_target:
         plan.gap = _cases_lost(planner, plan, {case.id for case in cases})
     if parent and plan.on_trusted and not same_scorers:
         plan.changed_in = _commit_that_changed_scoring(planner, parent)
@@ -141,6 +142,8 @@ def _add_baseline(
         old, _ = render.own(baseline.with_user_of(candidate.target), strict=False)
         same = _same_questions(baseline, old, side, cases)
         plan.sides[OLD_ON_BASELINE] = _old_checks_on(old, same, side)
+        if proposes_target:
+            plan.gap = plan.gap or _critical_reworded(planner, plan, {row.case for row in old.rows} - same)
         if not (same_target or same_scorers):
             plan.sides[OLD_ON_CANDIDATE] = _old_checks_on(old, same, candidate)
 
@@ -169,6 +172,19 @@ def _cases_lost(planner: Planner, plan: Plan, run: set[str]) -> str | None:
         f"This commit deletes cases, such as {lost[0]}, that no longer fit its prompt or scorers, so a drop "
         "in them could not show. Keep them, or delete them in a pull request of their own first."
     )
+
+
+def _critical_reworded(planner: Planner, plan: Plan, reworded: set[str]) -> str | None:
+    """An easier question under the same id would hide that the trusted branch's own now fails."""
+    own, before = planner.own.fields, planner.parent.fields if planner.parent else {}
+    for case in sorted(reworded & own.keys() & before.keys()):
+        info = plan.cases[case]
+        if info.severity == "critical" and not info.quarantined and own[case] != before[case]:
+            return (
+                f"This commit changes both the target and the input of the critical case {case}, so a "
+                "failure on the old input could not show. Edit that case in a pull request of its own first."
+            )
+    return None
 
 
 def _commit_that_changed_scoring(planner: Planner, parent: Version) -> str | None:

@@ -163,6 +163,17 @@ def test_a_new_column_does_not_hide_the_cases_that_a_commit_deletes(app):
     assert verdict("fewer", cases[:3]) == verdict("demoted", plain) == ("inconclusive", True)
 
 
+def test_a_commit_cannot_swap_a_critical_question_for_an_easier_one(app):
+    cases = [*rows(1, severity="critical"), *rows(4)[1:]]
+    app.push(suite(), cases)
+    easier = [cases[0] | {"question": "case-9"}, *cases[1:]]
+    result = app.result(app.propose("both", suite("break:1"), easier))
+    assert (result["verdict"], "critical case c0" in result["reason"]) == ("inconclusive", True)
+    assert app.result(app.propose("alone", None, easier))["verdict"] == "pass"
+    noted = [case | {"note": "new"} for case in cases]
+    assert app.result(app.propose("noted", suite("v2"), noted))["verdict"] == "pass"
+
+
 def test_a_commit_cannot_lower_the_default_repeats(app):
     app.push(suite(), rows(3))
     result = app.result(app.propose("pr", suite("v2", repeats=1)))
