@@ -7,9 +7,15 @@ import pytest
 from tests.support.project import files, rows, suite
 from tests.support.repos import ScratchRepo
 from tests.support.service import cli, write_settings
+from workers.targets.children.pool import warn_once
 from workers.targets.settings import Access
 
 LINE = '\n[repos.app]\npass_env = ["SEARCH_URL"]'
+
+
+@pytest.fixture(autouse=True)
+def _not_warned_yet():
+    warn_once.cache_clear()
 
 
 @pytest.mark.parametrize(
@@ -26,6 +32,21 @@ async def test_a_failure_names_the_variable_and_the_line_that_passes_it(bench, m
     async with bench.python(f"import os\ndef answer(case):\n    {failing}") as app:
         failure, _ = await app.failure(), await app.failure()
     assert (failure.endswith(LINE), "the value" in failure, caplog.text.count(LINE)) == (True, False, 1)
+
+
+async def test_a_variable_that_the_app_does_without_is_named_but_not_blamed(bench, monkeypatch, caplog):
+    monkeypatch.setenv("SEARCH_URL", "the value")
+    bench.access = Access.local()
+    code = "import os\nurl = os.getenv('SEARCH_URL')\ndef answer(case):\n    return eval(case['do'])"
+    async with bench.python(code) as app:
+        assert (await app.text(do="str(url)"), caplog.text.count(LINE)) == ("None", 1)
+        assert "pass_env" not in await app.failure(do="1 / 0")
+
+
+async def test_a_missing_file_points_to_sources_if_it_would_be_in_the_checkout(bench):
+    async with bench.python("def answer(case):\n    open(case['path'])") as app:
+        assert "`sources`" in await app.failure(path="data/index.json")
+        assert "`sources`" not in await app.failure(path="/nowhere/index.json")
 
 
 async def test_a_service_does_not_tell_which_variables_its_worker_has(bench, monkeypatch):

@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ import orjson
 from scorers.output import HardFailure
 from workers.errors import CaseFailed, Halt
 from workers.targets.base import Code, CodeContext, Drawn, Request, TargetContext
-from workers.targets.children import variables
+from workers.targets.children import missing
 from workers.targets.children.child import START_SECONDS, Answer, AssertionFailed, Child, Program, Starter
 from workers.targets.children.dependencies import check_installed, install
 from workers.targets.children.process import Guarded
@@ -51,7 +52,6 @@ class Pool:
         self._growing: asyncio.Task[None] | None = None
         self._broken: Halt | None = None
         self._read: asyncio.Task[set[str]] | None = None  # the variables that the code reads
-        self._advised = False
 
     async def draw(self, request: Request) -> Drawn:
         answer = await self._ask([request["input"]] if self._program.is_function else request["input"])
@@ -83,9 +83,7 @@ class Pool:
         except CaseFailed as failure:
             if advice := await self._advice(str(failure)):
                 failure.args = (f"{failure}\n{advice}",)
-                if not self._advised:  # a report shows only the first line of an error
-                    self._advised = True
-                    log.warning("%s", advice)
+                warn_once(advice)  # a report shows only the first line of an error
             raise
         except Halt as halt:  # shared by all draws, so it is not changed
             if halt.cause in ("gone", "outage") and (advice := await self._advice(str(halt))):
@@ -94,9 +92,9 @@ class Pool:
 
     async def _advice(self, failure: str) -> str:
         context = self._context
-        self._read = self._read or asyncio.create_task(asyncio.to_thread(variables.read_by, context))
+        self._read = self._read or asyncio.create_task(asyncio.to_thread(missing.read_by, context))
         read = await asyncio.shield(self._read)
-        return variables.advice(failure, read, self._program.workspace.env, context)
+        return missing.advice(failure, read, self._program.workspace.env, context)
 
     async def _attempt(self, line: bytes) -> Answer:
         self._asking += 1
@@ -145,6 +143,12 @@ class Pool:
         self._growing = None
 
 
+@lru_cache
+def warn_once(advice: str) -> None:
+    if advice:
+        log.warning("%s", advice)
+
+
 def _room(guarded: list[Guarded], size: int) -> int:
     """How many of the app's processes fit in memory, or 0 unless they mostly wait. Only /proc tells."""
     family = [str(process.pid) for process in guarded]
@@ -167,6 +171,9 @@ def _room(guarded: list[Guarded], size: int) -> int:
 async def open_pool(code: Code, context: TargetContext) -> AsyncIterator[Pool]:
     async with _prepared(code, context) as (workspace, command), open_gateway(context) as gateway:
         program = Program(workspace, command, isinstance(code.entry, str), code.timeout, gateway)
+        if context.access.own_machine:  # an app may do without a variable, and only answer worse
+            read = await asyncio.to_thread(missing.read_by, context)
+            warn_once(missing.withheld(read, workspace.env, context))
         pool = Pool(program, code, context)
         try:
             yield pool
@@ -185,7 +192,8 @@ async def try_import(code: Code, context: CodeContext) -> str:
         finally:
             await process.stop()
         failure = workspace.clean(f"{code.entry} cannot be imported:\n{process.printed()}") if failed else ""
-        advice = variables.advice(failure, variables.read_by(context), workspace.env, context)
+        read, given = missing.read_by(context), workspace.env
+        advice = missing.advice(failure, read, given, context) or missing.withheld(read, given, context)
         if failure:
             raise Halt("gone", f"{failure}\n{advice}".rstrip())
         return advice

@@ -1,4 +1,4 @@
-"""Names the environment variables that an app may miss, and the setting that passes them."""
+"""Names the variables and files that an app may miss, and the settings that give it them."""
 
 import json
 import os
@@ -12,6 +12,12 @@ _NAME = r"[A-Z][A-Z0-9_]{1,62}[A-Z0-9]\b"
 _READ = re.compile(rf"""(?:environ|env|ENV)(?:\.get|\.fetch|::var)?(?:\.|[(\[]\s*["'])({_NAME})""".encode())
 _SAYS_UNSET = re.compile(r"environment variable|env var|not set|unbound variable", re.IGNORECASE)
 _SETTINGS_FIELD = re.compile(r"^(\w+)\n +Field required", re.MULTILINE)  # pydantic's, in lower case
+# A path in the checkout, as Python, Node and SQLite miss one.
+_NO_FILE = re.compile(r"(?i)no such file or directory(:|, \w+) '[^/]|unable to open database|no such table")
+_ONLY_SOURCES = (
+    "The code runs in a copy of the files in `sources`, which by default are those in git but the suite's "
+    "own. If it needs another, `git add` it or name it in `sources`. Reach a large one by an absolute path."
+)
 _NEVER = re.compile(r"FAIRDRAW_.*|(OPENAI|ANTHROPIC)_(API_KEY|API_BASE|BASE_URL)|CI|PWD|SHELL|TERM|USER")
 
 
@@ -21,23 +27,30 @@ def read_by(context: CodeContext) -> set[str]:
 
 
 def advice(failure: str, read: set[str], given: Collection[str], context: CodeContext) -> str:
-    """On those that the failure names, or else all that the code reads. Empty if it gets them.
-
-    A service never tells which variables its worker has.
-    """
-    here = set(os.environ) if context.access.own_machine else set()
+    """On the variables or the file that the failure names. Empty if it names none that the code lacks."""
+    here = _set_here(context)
     named = set(re.findall(rf"\b{_NAME}", failure)) & (read | here)
     for line in filter(_SAYS_UNSET.search, failure.splitlines()):
         named |= {name for name in re.findall(rf"\b{_NAME}", line) if "_" in name}
     for field in _SETTINGS_FIELD.findall(failure):
         named |= {name for name in here if f"_{name}".endswith(f"_{field.upper()}")}
-    for suspects in (named, read & here):
-        if wanted := sorted(name for name in suspects if name not in given and not _NEVER.fullmatch(name)):
-            return _how_to_pass(wanted, context)
-    return ""
+    return _how_to_pass(named, given, context) or (_ONLY_SOURCES if _NO_FILE.search(failure) else "")
 
 
-def _how_to_pass(wanted: list[str], context: CodeContext) -> str:
+def withheld(read: set[str], given: Collection[str], context: CodeContext) -> str:
+    """On the variables that the code reads, and would get if the user ran it by hand."""
+    return _how_to_pass(read & _set_here(context), given, context)
+
+
+def _set_here(context: CodeContext) -> set[str]:
+    """A service never tells which variables its worker has."""
+    return set(os.environ) if context.access.own_machine else set()
+
+
+def _how_to_pass(suspects: set[str], given: Collection[str], context: CodeContext) -> str:
+    wanted = sorted(name for name in suspects if name not in given and not _NEVER.fullmatch(name))
+    if not wanted:
+        return ""
     names, passed = ", ".join(wanted), context.access.pass_env
     if set(wanted) <= set(passed):
         return f"The code does not get {names}: listed in `pass_env`, but not set where fairdraw runs it."
