@@ -109,8 +109,14 @@ def judge(
     earlier_drops: Sequence[float],
 ) -> Finding:
     """One look. `drawn` is each side's repeats so far; the baseline's is None if it can draw no more."""
+    repeats = min(count for count in drawn if count is not None)
+    enough = min(DRAWS_TO_KNOW_NOISE, rule.max_repeats)
     if rule.tolerance is None and not earlier_drops:
-        return single_look(contrast, rule.repeats)
+        finding = single_look(contrast, rule.repeats)
+        # One or two draws of a few cases cannot show even a collapse, and must not pass it.
+        if finding.verdict == "pass" and contrast.drop >= MOST_RESHUFFLING and repeats < enough:
+            return Finding(None, "more_draws", enough)
+        return finding
     setting = "auto" if rule.tolerance is None else rule.tolerance
     tolerance = detectable_drop(contrast.noise, setting, rule.repeats)
     # An `auto` under its cap is an estimate, and after a fail each rewording is one more chance.
@@ -122,8 +128,6 @@ def judge(
         # Neither an earlier fail nor a retired baseline may block the repair for good.
         tolerance = max(tolerance, reachable)
 
-    repeats = min(count for count in drawn if count is not None)
-    enough = min(DRAWS_TO_KNOW_NOISE, rule.max_repeats)
     drop = contrast.drop + ROUNDING
     too_large = contrast.beyond_reshuffling or drop >= tolerance
     # After a fail, reshuffling no longer excuses a drop that is nearer to that one than to none.

@@ -174,6 +174,13 @@ def test_a_commit_cannot_swap_a_critical_question_for_an_easier_one(app):
     assert app.result(app.propose("noted", suite("v2"), noted))["verdict"] == "pass"
 
 
+def test_a_collapse_that_one_repeat_cannot_show_gets_more_repeats(app):
+    app.push(suite(repeats=1), rows(4))
+    harmless = app.result(app.propose("fine", suite("v2", repeats=1)))
+    broken = app.result(app.propose("pr", suite("break:4", repeats=1)))
+    assert [(each["verdict"], each["repeats"]) for each in (harmless, broken)] == [("pass", 1), ("fail", 3)]
+
+
 def test_a_commit_cannot_lower_the_default_repeats(app):
     app.push(suite(), rows(3))
     result = app.result(app.propose("pr", suite("v2", repeats=1)))
