@@ -9,11 +9,13 @@ check() {
     "$@" || failed="$failed  $*\n"
 }
 
-check sh scripts/tools.sh
+sh scripts/tools.sh &
+tools=$!
 check .venv/bin/ruff check
 check .venv/bin/ruff format --check
 check .venv/bin/mypy
 check .venv/bin/lint-imports
+wait "$tools" || failed="$failed  sh scripts/tools.sh\n"
 # One process more than there are cores, since many tests wait on servers and children.
 processes=$(.venv/bin/python -c 'import os; print(min((os.cpu_count() or 1) + 1, 8))')
 check .venv/bin/pytest -q -rfEs -n "$processes" --dist worksteal
