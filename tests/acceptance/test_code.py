@@ -51,7 +51,8 @@ def test_a_python_target_and_scorer_and_new_draws_for_a_helper_module(app):
     assert [(each["value"], each["reason"]) for each in worst["scores"]] == [(0, "case-0 was wrong")]
 
     changed = app.result(app.propose("helper", **{"app/helper.py": "PROMPT = 'break:2'"}))
-    assert (changed["mean"], changed["baseline"]["mean"], app.calls()) == (0.5, 0.75, {"small": 4})
+    # So large a drop gets three repeats on both sides.
+    assert (changed["mean"], changed["baseline"]["mean"], app.calls()) == (0.5, 0.75, {"small": 12 + 8})
     assert changed["instrument"]["id"] == first["instrument"]["id"]
 
 
@@ -149,9 +150,9 @@ def test_an_http_targets_baseline_is_its_stored_draws_and_without_them_nothing_p
 
     assert (app.result(base)["mean"], app.calls()) == (1, {"small": 4})
     app.fake.answer = lambda call: "wrong" if number(call) < 2 else steered(call)
-    later = app.result(app.propose("later", **{"server.py": "v3"}), repeats=2)
+    later = app.result(app.propose("later", **{"server.py": "v3"}), repeats=3)
     assert (later["mean"], later["baseline"]["mean"], later["baseline"]["sha"]) == (0.5, 1, base)
-    assert app.calls() == {"small": 8}
+    assert app.calls() == {"small": 12}
 
 
 @embedded

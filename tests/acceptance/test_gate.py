@@ -11,6 +11,9 @@ from tests.support.servers import until
 
 QUARANTINE = "- {case: c0, owner: ada, reason: flips, review_by: 2020-01-01}\n"
 
+# test_instrument.py and test_guarantees.py put the same gate on a fleet.
+pytestmark = pytest.mark.parametrize("lab", ["embedded"], indirect=True)
+
 
 def noisy(seed=0):
     """Cases from the twentieth on are coin flips, whatever the order in which they are asked."""
@@ -392,7 +395,6 @@ def test_leaving_a_model_that_is_down_is_inconclusive_until_it_answers(app):
     assert app.result(moved)["verdict"] == "fail"
 
 
-@pytest.mark.parametrize("lab", ["embedded"], indirect=True)
 def test_a_baseline_that_is_back_as_soon_as_the_commit_works_is_not_given_up(app):
     def answer(call):
         asked_as_a_control = app.fake.calls["small"] > 6

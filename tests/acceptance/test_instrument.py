@@ -10,6 +10,9 @@ from tests.support.provider import Answer, Status
 STRICT = JUDGE | {"rubric": "Be strict."}
 JUDGED = suite(scorers=[JUDGE])
 
+# test_gate.py and the commands' tests cover the embedded service.
+pytestmark = pytest.mark.parametrize("lab", ["fleet"], indirect=True)
+
 
 def judge_by_rubric(call):
     return verdict(0.8 if "Be strict" in call.prompt else 1) if call.model == "judge" else steered(call)
@@ -238,7 +241,6 @@ def test_a_retired_baselines_stored_draws_are_all_scored_by_a_new_judge(app):
     assert all(case["before"] for case in app.diff(result, show="all", limit=120)["cases"])
 
 
-@pytest.mark.parametrize("lab", ["embedded"], indirect=True)
 def test_a_looser_scorer_cannot_forgive_a_critical_case_within_the_noise(app):
     flips = {}
 

@@ -10,7 +10,7 @@ import pytest
 
 from tests.support import quiz
 from tests.support.servers import until
-from tests.support.service import cli, start_cli
+from tests.support.service import fresh_cli, start_cli
 
 
 @pytest.fixture
@@ -30,7 +30,7 @@ def held(model, monkeypatch):
 
 
 def imported(*args, cwd=None, env=None):
-    ran = cli(*args, cwd=cwd, env={"PYTHONPROFILEIMPORTTIME": 1, **(env or {})})
+    ran = fresh_cli(*args, cwd=cwd, env={"PYTHONPROFILEIMPORTTIME": 1, **(env or {})})
     assert ran.code == 0, ran.err[-2000:]
     return set(re.findall(r"^import time:.*\| +(\S+)$", ran.err, re.MULTILINE))
 
@@ -79,7 +79,7 @@ def test_a_closed_pipe_is_2_and_no_traceback():
 
 
 def test_a_port_in_use_is_named(service, tmp_path):
-    ran = cli("serve", "--port", service.port, cwd=tmp_path)
+    ran = fresh_cli("serve", "--port", service.port, cwd=tmp_path)
     assert ran.code == 2 and "in use" in ran.err
 
 
@@ -97,7 +97,9 @@ def test_view_serves_the_local_ledger(fairdraw, repo):
 
 
 def test_the_demo_tells_its_story_and_leaves_only_a_report(tmp_path):
-    ran = cli("demo", cwd=tmp_path, env={"TMPDIR": tmp_path, "CI": "true", "FAIRDRAW_CONFIG": "absent.toml"})
+    ran = fresh_cli(
+        "demo", cwd=tmp_path, env={"TMPDIR": tmp_path, "CI": "true", "FAIRDRAW_CONFIG": "absent.toml"}
+    )
     assert ran.code == 0, ran.err
     assert re.search(
         r"simulated.* The noise.* PASS .* FAIL .* FAIL again.* 0 calls", " ".join(ran.out.split())

@@ -16,15 +16,14 @@ _forks.set_forkserver_preload(
 )
 
 
-def _main(args, cwd, env, log_file):
+def _main(args, cwd, env, out, err):
     from runner.cli.main import main
 
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)
-    log = os.open(log_file, os.O_WRONLY | os.O_APPEND)
-    os.dup2(log, 1)
-    os.dup2(log, 2)
+    for stream, file in ((1, out), (2, err)):
+        os.dup2(os.open(file, os.O_WRONLY | os.O_APPEND), stream)
     sys.argv = args
     main()
 
@@ -32,8 +31,8 @@ def _main(args, cwd, env, log_file):
 class Fork(_forks.Process):
     """With the methods of `Popen` that the tests use."""
 
-    def __init__(self, args, cwd, env, log_file):
-        super().__init__(target=_main, args=(args, cwd, env, log_file))
+    def __init__(self, args, cwd, env, out, err):
+        super().__init__(target=_main, args=(args, cwd, env, out, err))
         self.start()
 
     def poll(self):

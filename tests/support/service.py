@@ -14,6 +14,7 @@ import time
 from dataclasses import dataclass
 from email.message import Message
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from urllib.parse import urlencode
 
 from runner.ledger.tokens import create_token
@@ -51,6 +52,16 @@ def start_cli(*args, cwd=None, env=None):
 
 
 def cli(*args, cwd=None, env=None, timeout=110):
+    with NamedTemporaryFile("r") as out, NamedTemporaryFile("r") as err:
+        process = Fork([FAIRDRAW, *map(str, args)], cwd or Path.cwd(), environment(env), out.name, err.name)
+        try:
+            return Ran(process.wait(timeout), out.read(), err.read())
+        finally:
+            process.kill()
+
+
+def fresh_cli(*args, cwd=None, env=None, timeout=110):
+    """From the installed script, with nothing imported beforehand."""
     with start_cli(*args, cwd=cwd, env=env) as process:
         try:
             out, err = process.communicate(timeout=timeout)
@@ -146,7 +157,7 @@ class Process:
             self._log_start = log.tell()
             args, cwd, env = [FAIRDRAW, *map(str, self.args)], self.log_file.parent, environment(self.env)
             if "PYTEST_VERSION" in os.environ:  # benchmarks pay for a start, as users do
-                self.process = Fork(args, cwd, env, self.log_file)
+                self.process = Fork(args, cwd, env, self.log_file, self.log_file)
             else:
                 streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
                 self.process = subprocess.Popen(args, cwd=cwd, env=env, **streams)
