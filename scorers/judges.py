@@ -80,7 +80,7 @@ class BaseJudge(Scorer):
         mark = sha256(graded.encode()).hexdigest()[:12]
         material = "".join([f"<{tag}-{mark}>\n{text}\n</{tag}-{mark}>\n" for tag, text in sections.items()])
         prompt = PROMPT.format(rubric=rubric, material=material)
-        names = named_in(self.identity())  # and none that the output names
+        names = named_in(prompt) and named_in(self.identity())  # and none that the output names
         urls = await calls.files(names) if names else {}
         grades = [await self._grade(prompt, urls, graded, mark, calls) for _ in range(self.samples)]
         mean = sum(grade.value or 0.0 for grade in grades) / len(grades)

@@ -29,7 +29,8 @@ from tests.support.service import FAIRDRAW, Deployment, start_cli
 @contextmanager
 def _service(parent, workload, url, settings=None, **stores):
     folder = Path(tempfile.mkdtemp(dir=parent))
-    given = workload.settings(url) | {"repos": {"app": {"url": folder / "app"}}} | (settings or {})
+    repo = {"url": folder / "app", "job_budget_usd": 100_000}
+    given = workload.settings(url) | {"repos": {"app": repo}} | (settings or {})
     with Deployment(folder / "service", given, **stores) as service:
         app = Project(folder / "app", "app", service, None)
         app.push(**{"README.md": "The suites are on branches."})

@@ -116,7 +116,10 @@ def demands_responses(failure: CaseFailed | Halt) -> bool:
 
 
 def is_replay(headers: Mapping[str, str]) -> bool:
-    return LITELLM_HIT in headers or any("HIT" in headers.get(name, "").upper() for name in _CACHE_STATUS)
+    for name in _CACHE_STATUS:
+        if name in headers and "HIT" in headers[name].upper():
+            return True
+    return LITELLM_HIT in headers
 
 
 async def persist(

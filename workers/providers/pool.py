@@ -148,9 +148,9 @@ class Connection:
 
     async def _read(self, content: aiohttp.StreamReader) -> bytes:
         chunks, size = [], 0
-        while chunk := await content.readany():
-            chunks.append(chunk)
-            size += len(chunk)
+        while not content.at_eof():
+            chunks.append(await content.readany())
+            size += len(chunks[-1])
             if size > MAX_REPLY_BYTES:
                 raise CaseFailed(f"the reply of provider {self._name} is over {MAX_REPLY_BYTES >> 20} MiB")
         return redact(b"".join(chunks))  # an app behind the gateway must not see an echoed key either

@@ -123,7 +123,8 @@ class ModelRequest:
     @property
     def own_cap(self) -> int:
         """The cap on output that the suite or the app has set, or 0."""
-        return max([_positive(self.body.get(name)) for name in _CAPS_OF.get(self.endpoint, ())], default=0)
+        given = self.body.keys() & _CAPS_OF.get(self.endpoint, ())
+        return max(_positive(self.body[name]) for name in given) if given else 0
 
     def first_cap(self, provider: ProviderSettings) -> int:
         thinking = self.body.get("thinking")  # Anthropic demands a cap above its budget
@@ -143,7 +144,8 @@ class ModelRequest:
             raise CaseFailed(f"the request cannot be written as JSON: {error}") from None
         if self.endpoint in UNBILLED:
             return payload, Usage(0, 0)
-        answers = max(_positive(body.get("n")), _positive(body.get("best_of")), 1)
+        several = "n" in body or "best_of" in body
+        answers = max(_positive(body.get("n")), _positive(body.get("best_of")), 1) if several else 1
         tokens, self.size = inline_files.measure(payload)
         most = Usage(tokens + _TEMPLATE_TOKENS + self.history, 0)
         if self.generates:

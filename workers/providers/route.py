@@ -3,7 +3,7 @@
 import asyncio
 import random
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -98,13 +98,13 @@ class ModelRoute:
             self._for_responses.add(_kind(request))
         return await self.ask(translate(self.provider, self.name, request, "responses"))
 
-    async def ask(self, request: ModelRequest) -> Reply:
+    def ask(self, request: ModelRequest) -> Awaitable[Reply]:
         if request.endpoint == "responses" and (earlier := _continued(request.body)):
             request.history = self._histories.get(earlier, _LONGEST_CONTEXT)
         free = not self._price.output and request.endpoint != "messages"  # that protocol demands a cap
         if request.own_cap or not request.generates or free:
-            return await self._send(request, None)
-        return await self._send_capped(request)
+            return self._send(request, None)
+        return self._send_capped(request)
 
     async def _send_capped(self, request: ModelRequest) -> Reply:
         """A budget needs a cap, but ours must not decide an answer: a cut-off one is asked for again."""
@@ -143,13 +143,14 @@ class ModelRoute:
         return cut_off
 
     async def _send(self, request: ModelRequest, cap: int | None) -> Reply:
+        attempt = self._attempt_in_turn if self._first_call else self._attempt
         try:
-            return await self._attempt_in_turn(request, cap, retry=False)
+            return await attempt(request, cap, retry=False)
         except Interference as error:
             first = error
         provider, least = self.provider, self.provider.backoff / 2
         return await persist(
-            lambda: self._attempt_in_turn(request, cap, retry=True),
+            lambda: attempt(request, cap, retry=True),
             first,
             backoff=lambda attempts: random.uniform(
                 least, provider.backoff * min(2**attempts, _BACKOFF_GROWTH)
@@ -164,7 +165,7 @@ class ModelRoute:
             and time.monotonic() - self._failing_since > _DOWN_SECONDS
         )
 
-    async def _attempt_in_turn(self, request: ModelRequest, cap: int | None, *, retry: bool) -> Reply:
+    async def _attempt_in_turn(self, request: ModelRequest, cap: int | None, retry: bool) -> Reply:
         """Where only a reply can tell the price, calls go one at a time until one may have been billed."""
         if self._first_call:
             async with self._first_call:

@@ -37,9 +37,9 @@ class Drawn:
     def __post_init__(self) -> None:
         # Before scoring, so that no judge is sent a secret and a stored output scores the same again.
         output = self.output
-        output.text, output.context = redact(output.text), redact(output.context)
-        output.tool_calls, self.raw = redact(output.tool_calls), redact(self.raw)
-        if output.conversation:
+        output.text, self.raw = redact(output.text), redact(self.raw)
+        if output.context or output.tool_calls or output.conversation:
+            output.context, output.tool_calls = redact(output.context), redact(output.tool_calls)
             output.conversation = redact(output.conversation)
 
 
