@@ -103,7 +103,12 @@ def fleet(folder, postgres, *, workers=4, latency=0.1, settings=None, enforced=N
         fake = stack.enter_context(FakeProvider(Model(), latency=latency, usage=USAGE, **(enforced or {})))
         redis = stack.enter_context(Redis())
         lab = {"max_concurrency": 32, "backoff": 0.25} | provider
-        app = {"url": folder / "app", "run_code": True, "http": [{"url": fake.url}]}
+        app = {
+            "url": folder / "app",
+            "run_code": True,
+            "http": [{"url": fake.url}],
+            "job_budget_usd": 100_000,
+        }
         given = {"providers": {"lab": fake.settings(**lab)}, "repos": {"app": app}}
         stores = {"redis_url": redis.url, "database_url": postgres and postgres.new_database()}
         deployment = Deployment(folder / "service", given | (settings or {}), **stores, workers=workers)
