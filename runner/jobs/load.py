@@ -1,11 +1,11 @@
 """Read from the ledger all that `advance` needs to know."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
-from itertools import repeat
-from typing import Any
+from itertools import compress, repeat
 
 import numpy as np
 import orjson
@@ -149,17 +149,17 @@ def _with_usage(tx: Transaction, scores: Scores) -> Scores:
     cases, firsts = np.unique(scores.case, return_index=True)
     keys = [row.key for case in cases.tolist() if (row := scores.rows[case])]
     case_of = dict(zip(keys, cases.tolist(), strict=True))
-    ids: list[int] = []
-    columns: list[list[Any]] = [[], [], [], []]
+    wanted, used, made_by = scores.case << 32 | scores.slot, scores.usage.copy(), list(scores.job)
     for part in chunks(list(zip(keys, scores.slot[firsts].tolist(), strict=True)), _CASES_A_READ):
-        for key, slots, *lists in draws.usage(tx, dict(part)):
-            ids += [case_of[key] << 32 | slot for slot in slots]
-            for column, values in zip(columns, lists, strict=True):
-                column += values
-    order = np.argsort(ids)
-    places = order[np.searchsorted(ids, scores.case << 32 | scores.slot, sorter=order)]
-    used = np.array(columns[:3], dtype=np.float64).T[places] / (1e9, 1, 1e6)
-    return replace(scores, usage=used, job=[columns[3][place] for place in places.tolist()])
+        found = draws.usage(tx, dict(part))
+        ids = np.array([case_of[key] << 32 | slot for key, slots, *_ in found for slot in slots])
+        *amounts, names = ([value for row in found for value in row[column]] for column in range(2, 6))
+        places = np.minimum(np.searchsorted(wanted, ids), len(wanted) - 1)
+        counts = wanted[places] == ids
+        used[places[counts]] = np.array(amounts, dtype=np.float64).T[counts] / (1e9, 1, 1e6)
+        for place, name in zip(places[counts].tolist(), compress(names, counts.tolist()), strict=True):
+            made_by[place] = sys.intern(name)  # a million draws have a few jobs between them
+    return replace(scores, usage=used, job=made_by)
 
 
 def floors(
